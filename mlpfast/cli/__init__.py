@@ -1,0 +1,53 @@
+"""The ``mlpfast`` command.
+
+Each subcommand is a module whose ``register(subparsers)`` adds a parser and sets ``run=function(args)``.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from . import demo, info
+
+_SUBCOMMANDS = (demo, info)
+# What the library raises for bad input or a bad environment. Anything else is a bug and keeps its traceback.
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, FloatingPointError)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see '{self.prog} --help')\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv` (default: the process's arguments) and return its exit status."""
+    parser = _Parser(prog="mlpfast", description="Train and run multilayer perceptrons on the CPU, fast.")
+    parser.set_defaults(run=lambda _: parser.print_help())
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for subcommand in _SUBCOMMANDS:
+        subcommand.register(subparsers)
+    try:
+        args = parser.parse_args(argv)
+        args.run(args)
+        sys.stdout.flush()
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            return _fail(stop.code)
+        return stop.code or 0
+    except KeyboardInterrupt:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python flushes again at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except _USER_ERRORS as error:
+        return _fail(str(error) or type(error).__name__)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print("mlpfast: error:", *message.splitlines(), file=sys.stderr)
+    return status
