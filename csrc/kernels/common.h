@@ -1,0 +1,14 @@
+/* What every kernel file starts from. */
+#ifndef MLP_KERNELS_COMMON_H
+#define MLP_KERNELS_COMMON_H
+
+#include "../kernels.h"
+#include "../simd/functions.h"
+
+enum { LINE_ELEMENTS = MLP_LINE / sizeof(real) };
+
+INLINE real *at(mlp_matrix matrix, ptrdiff_t row, ptrdiff_t column) {
+    return (real *)matrix.data + row * matrix.stride + column;
+}
+
+#endif

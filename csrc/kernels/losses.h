@@ -1,0 +1,82 @@
+/* Targets, and each loss beside its derivative by the logits. */
+#pragma once
+#include "gather.h"
+#include "outputs.h"
+
+static void targets(mlp_matrix out, void *parameters, const mlp_objective *objective,
+                    const mlp_scaling *scaling, mlp_rows rows, int columns) {
+    const int32_t *const labels = objective->labels;
+    const real smoothing = (real)objective->smoothing;
+    const real share = smoothing / (real)(objective->loss == MLP_CROSS_ENTROPY ? columns : 2);
+    if (!labels) gather(out, &objective->targets, scaling, rows, (mlp_range){0, columns});
+    for (int i = 0; (labels || smoothing > 0) && i < rows.count; i++)
+        for (int j = 0; j < columns; j += LANES) {
+            const vec t = labels ? vwhere(vlane_numbers() == (real)(labels[mlp_row(rows, i)] - j), vsplat(1))
+                                 : vload(at(out, i, j));
+            vstore(at(out, i, j), vwhere(vfirst(columns - j), t * (1 - smoothing) + share));
+        }
+    for (int j = 0; objective->parameters && j < columns; j++)
+        ((real *)parameters)[j] = (real)objective->parameters[j];
+}
+
+INLINE vec elementwise_loss(vec *slope, const mlp_loss loss, vec z, vec t, vec parameter, vec cap) {
+    const vec error = z - t, one = vsplat(1);
+    switch (loss) {
+    case MLP_BINARY_CROSS_ENTROPY: {
+        const vec shared = vsoftplus(-vabs(z));
+        *slope = vsigmoid(z) - t;
+        return t * vmin(cap, vmax(vzero(), -z) + shared) + (1 - t) * vmin(cap, vmax(vzero(), z) + shared);
+    }
+    case MLP_ABSOLUTE: *slope = vwhere(error > 0, one) - vwhere(error < 0, one); return vabs(error);
+    case MLP_HUBER:
+        *slope = vmin(parameter, vmax(-parameter, error));
+        return *slope * (error - *slope * (real)0.5);
+    case MLP_QUANTILE:
+        *slope = vwhere(error > 0, 1 - parameter) - vwhere(error < 0, parameter);
+        return *slope * error;
+    case MLP_POISSON: {
+        /* Half the deviance, so that a perfect fit scores zero. */
+        const vec mean = vexp(z);
+        *slope = mean - t;
+        return vfma(t, vlog(vmax(vsplat(REAL_MIN), t)) - z, *slope);
+    }
+    default: *slope = error + error; return error * error;
+    }
+}
+
+static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
+                   const mlp_objective *objective, const double *factors, double factor, int rows,
+                   int columns) {
+    const mlp_loss kind = objective->loss;
+    const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
+    double total = 0;
+    for (int first = 0; first < rows; first += LANES) {
+        const int count = mlp_min(LANES, rows - first);
+        softmax_rows s;
+        vec sums[LANES];
+        if (kind == MLP_CROSS_ENTROPY)
+            prepare_softmax(&s, from_row(dz, first), from_row(z, first), count, columns);
+        for (int i = 0; i < LANES; i++) {
+            vec sum = vzero(), slope, value;
+            for (int j = 0, row = first + i; i < count && j < columns; j += LANES) {
+                const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
+                if (kind == MLP_CROSS_ENTROPY) {
+                    slope = vload(at(dz, row, j)) * s.inverse[i] - t;
+                    value = t * vmin(cap, -log_softmax(&s, i, logit));
+                } else {
+                    value =
+                        elementwise_loss(&slope, kind, logit, t, vload((const real *)parameters + j), cap);
+                }
+                const ivec inside = vfirst(columns - j);
+                vstore(at(dz, row, j), vwhere(inside, slope * (real)(factors ? factors[row] : factor)));
+                sum += vwhere(inside, value);
+            }
+            sums[i] = sum;
+        }
+        real each[LANES];
+        vstore(each, vfold(sums, LANES, false));
+        for (int i = 0; i < count; i++) total += each[i] * (factors ? factors[first + i] : factor);
+        if (losses) memcpy((real *)losses + first, each, (size_t)count * sizeof(real));
+    }
+    return total;
+}

@@ -1,0 +1,126 @@
+/* From logits to answers. Softmax takes LANES rows at a time, so that their reductions share shuffles. */
+#pragma once
+#include "common.h"
+
+static int find_bad_row(mlp_matrix z, int rows, int columns) {
+    for (int i = 0; i < rows; i++) {
+        vec nan_unless_finite = vzero();
+        for (int j = 0; j < columns; j += LANES) {
+            const vec value = vload_upto(at(z, i, j), columns - j);
+            nan_unless_finite += value - value;
+        }
+        if (vnonzero(nan_unless_finite)) return i;
+    }
+    return -1;
+}
+
+INLINE void row_maxima(real maxima[LANES], mlp_matrix z, int rows, int columns) {
+    const int last = (columns - 1) / LANES * LANES;
+    const ivec in_last = vfirst(columns - last);
+    vec each[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++) {
+        const real *row = at(z, mlp_min(i, rows - 1), 0);
+        each[i] = vselect(in_last, vload(row + last), vsplat(-REAL_MAX));
+        for (int j = 0; j < last; j += LANES) each[i] = vmax(each[i], vload(row + j));
+    }
+    vstore(maxima, vfold(each, LANES, true));
+}
+
+/* softmax = exps * inverse, and log softmax = (z - maximum) - log_sum. */
+typedef struct {
+    real maximum[LANES], inverse[LANES], log_sum[LANES];
+} softmax_rows;
+
+/* For up to LANES rows. `exps` is padded and may be z itself; without data, none are kept. */
+INLINE void prepare_softmax(softmax_rows *s, mlp_matrix exps, mlp_matrix z, int rows, int columns) {
+    vec sums[LANES];
+    row_maxima(s->maximum, z, rows, columns);
+    for (int i = 0; i < LANES; i++) {
+        vec sum = i < rows ? vzero() : vsplat(1);
+        for (int j = 0; i < rows && j < columns; j += LANES) {
+            const vec e = vwhere(vfirst(columns - j), vexp(vload(at(z, i, j)) - s->maximum[i]));
+            if (exps.data) vstore(at(exps, i, j), e);
+            sum += e;
+        }
+        sums[i] = sum;
+    }
+    const vec totals = vfold(sums, LANES, false);
+    vstore(s->inverse, 1 / totals);
+    vstore(s->log_sum, vlog(totals));
+}
+
+INLINE vec log_softmax(const softmax_rows *s, int i, vec z) {
+    return vmax(vsplat(-REAL_MAX), (z - s->maximum[i]) - s->log_sum[i]);
+}
+
+INLINE mlp_matrix from_row(mlp_matrix matrix, int row) {
+    return (mlp_matrix){at(matrix, row, 0), matrix.stride};
+}
+
+static void softmax(mlp_matrix out, mlp_matrix z, int rows, int columns, bool logarithm) {
+    for (int first = 0; first < rows; first += LANES) {
+        const int count = mlp_min(LANES, rows - first);
+        const mlp_matrix group = from_row(z, first);
+        softmax_rows s;
+        prepare_softmax(&s, logarithm ? (mlp_matrix){0} : group, group, count, columns);
+        for (int i = 0; i < count; i++)
+            for (int j = 0; j < columns; j += LANES) {
+                const vec value = vload(at(group, i, j));
+                vstore_upto(at(out, first + i, j),
+                            logarithm ? log_softmax(&s, i, value) : value * s.inverse[i], columns - j);
+            }
+    }
+}
+
+/* May overwrite z. */
+static void outputs(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output output, bool logarithm) {
+    if (output == MLP_SOFTMAX_OUT) {
+        softmax(out, z, rows, columns, logarithm);
+        return;
+    }
+    for (int i = 0; i < rows; i++)
+        for (int j = 0; j < columns; j += LANES) {
+            vec y = vload(at(z, i, j));
+            if (output == MLP_SIGMOID_OUT) y = logarithm ? -vsoftplus(-y) : vsigmoid(y);
+            if (output == MLP_EXP_OUT) y = vexp(y);
+            vstore_upto(at(out, i, j), y, columns - j);
+        }
+}
+
+/* The first of the largest logits, which must be finite. */
+static void labels(int64_t *out, mlp_matrix z, int rows, int columns) {
+    const uint64_t all_lanes = ((uint64_t)1 << LANES) - 1;
+    for (int first = 0; first < rows; first += LANES) {
+        real maxima[LANES];
+        row_maxima(maxima, from_row(z, first), rows - first, columns);
+        for (int i = first; i < mlp_min(rows, first + LANES); i++)
+            for (int j = 0; j < columns; j += LANES) {
+                const uint64_t equal = vnonzero((vec)(vload(at(z, i, j)) != maxima[i - first])) ^ all_lanes;
+                if (!equal) continue;
+                out[i] = j + __builtin_ctzll(equal);
+                break;
+            }
+    }
+}
+
+static void widen(double *out, mlp_matrix in, int rows, int columns, const double *scale, bool divide,
+                  const double *offset) {
+    for (int i = 0; i < rows; i++, out += columns)
+        for (int j = 0; j < columns; j++) {
+            const double value = *at(in, i, j), factor = scale ? scale[j] : 1;
+            out[j] = (divide ? value / factor : value * factor) + (offset ? offset[j] : 0);
+        }
+}
+
+static void output_slopes(mlp_matrix y, int rows, int columns, mlp_output output, int64_t first) {
+    for (int i = 0; i < rows; i++) {
+        real *row = at(y, i, 0);
+        const int chosen = (int)((first + i) % columns);
+        const real value = row[chosen];
+        for (int j = 0; j < columns; j += LANES)
+            vstore(row + j, output == MLP_SOFTMAX_OUT ? vwhere(vfirst(columns - j), vload(row + j) * -value)
+                                                      : vzero());
+        row[chosen] = output == MLP_IDENTITY_OUT ? 1 : output == MLP_EXP_OUT ? value : value * (1 - value);
+    }
+}

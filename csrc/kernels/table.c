@@ -1,0 +1,39 @@
+/* Compiled once for each instruction set and float type, with MLP_ISA_HEADER, MLP_BITS and MLP_TABLE set. */
+#include "losses.h"
+#include "naive.h"
+#include "product.h"
+
+static double multiply_add_loop(int64_t rounds) {
+    static volatile real opaque = 1;
+    const vec factor = vsplat(opaque), step = vsplat(opaque);
+    vec sums[12];
+    UNROLL
+    for (int i = 0; i < 12; i++) sums[i] = vsplat(opaque);
+    for (int64_t round = 0; round < rounds; round++) {
+        UNROLL
+        for (int i = 0; i < 12; i++) sums[i] = vfma(sums[i], factor, step);
+    }
+    UNROLL
+    for (int i = 1; i < 12; i++) sums[0] += sums[i];
+    /* Using the sums keeps the loop alive. */
+    return vsum(sums[0]) > 0 ? (double)rounds * 12 * 2 * LANES : 0;
+}
+
+const mlp_kernels MLP_TABLE = {
+    .item = sizeof(real),
+    .multiply = multiply,
+    .multiply_naive = multiply_naive,
+    .finish = finish,
+    .sum_rows = sum_rows,
+    .gather = gather,
+    .csr_forward = csr_forward,
+    .csr_gradient = csr_gradient,
+    .find_bad_row = find_bad_row,
+    .outputs = outputs,
+    .labels = labels,
+    .widen = widen,
+    .output_slopes = output_slopes,
+    .targets = targets,
+    .loss = loss,
+    .multiply_add_loop = multiply_add_loop,
+};

@@ -1,0 +1,138 @@
+/* Register tiles: c[r][v] += A(i + r, p) * B(p, v-th vector), one element of A broadcast against rows of B.
+ *
+ * The dense tile takes every p. The sparse tile takes one row of A and only the p where it is not zero. Both
+ * add in order of p, so on finite weights they give the same bits and the choice between them is invisible.
+ */
+#pragma once
+#include "epilogue.h"
+
+enum {
+    DENSE_VECTORS = REGISTERS == 32 ? 4 : 3,
+    SPARSE_VECTORS = 8, /* enough independent sums to hide the latency of two FMA units */
+    MOST_SUMS = REGISTERS == 32 ? 24 : 12,
+    PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
+};
+
+/* Some rows of A against a block of B that is small enough to stay in the L1 cache. */
+typedef struct {
+    const mlp_epilogue *epilogue;
+    int row, rows, column, columns; /* where the result belongs */
+    int depth;
+    const real *a;
+    ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */
+    mlp_matrix b;
+    const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
+    real *carried;           /* sums between the blocks of a long inner dimension */
+    bool first, last;        /* among those blocks */
+} panel;
+
+INLINE void begin_tile(vec *c, const int rows, const int vectors, const panel *s, int i) {
+    UNROLL
+    for (int t = 0; t < rows * vectors; t++) c[t] = vzero();
+    if (s->first) return;
+    UNROLL
+    for (int t = 0; t < rows * vectors; t++)
+        c[t] = vload(s->carried + i * PANEL + t / vectors * PANEL + t % vectors * LANES);
+}
+
+INLINE void emit_tile(const mlp_finish kind, const vec *c, const int rows, const int vectors, mlp_matrix out,
+                      mlp_matrix extras, vec minus_rate) {
+    UNROLL
+    for (int t = 0; t < rows * vectors; t++)
+        finish_simply(kind, at(out, t / vectors, t % vectors * LANES),
+                      at(extras, t / vectors, t % vectors * LANES), minus_rate, c[t]);
+}
+
+INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
+    return (mlp_matrix){at(matrix, row, column), matrix.stride};
+}
+
+INLINE void end_tile(const vec *c, const int rows, const int vectors, const panel *s, int i) {
+    const mlp_epilogue *e = s->epilogue;
+    if (s->last) switch (e->kind) {
+#define CASE(kind)                                                                                           \
+    case kind:                                                                                               \
+        emit_tile(kind, c, rows, vectors, window(e->out, s->row + i, s->column),                             \
+                  window(extras_of(kind, e), s->row + i, s->column), minus_rate_of(kind, e));                \
+        return;
+            SIMPLE_KINDS(CASE)
+#undef CASE
+        default: break;
+        }
+    /* A product of one block carries nothing, so its tiles can all pass through the same few lines. */
+    const mlp_matrix sums = {s->carried + (s->first && s->last ? 0 : i * PANEL), PANEL};
+    emit_tile(MLP_STORE, c, rows, vectors, sums, sums, vzero());
+    if (s->last) finish(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
+}
+
+/* Runs whole tiles from row i on, and returns the first row left over. */
+INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i) {
+    const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
+    for (; i + rows <= s->rows; i += rows) {
+        vec c[MOST_SUMS];
+        begin_tile(c, rows, vectors, s, i);
+        const real *a = s->a + i * a_row, *b = s->b.data;
+        for (int p = s->depth; p > 0; p--, a += a_step, b += b_step) {
+            UNROLL
+            for (int r = 0; r < rows; r++) {
+                const vec broadcast = vsplat(a[r * a_row]);
+                UNROLL
+                for (int v = 0; v < vectors; v++)
+                    c[r * vectors + v] = vfma(broadcast, vload(b + v * LANES), c[r * vectors + v]);
+            }
+        }
+        end_tile(c, rows, vectors, s, i);
+    }
+    return i;
+}
+
+INLINE void dense_rows(const int vectors, const panel *s) {
+    const int most = MOST_SUMS / vectors < 8 ? MOST_SUMS / vectors : 8;
+    int i = dense_tiles(most, vectors, s, 0);
+    if (most > 4) i = dense_tiles(4, vectors, s, i);
+    i = dense_tiles(2, vectors, s, i);
+    dense_tiles(1, vectors, s, i);
+}
+
+INLINE void sparse_rows(const int vectors, const panel *s) {
+    const ptrdiff_t a_step = s->a_step;
+    const mlp_matrix b = s->b;
+    const mlp_finish kind = s->epilogue->kind;
+    const bool zero_changes_nothing = s->first && s->last && (kind == MLP_DESCEND || kind == MLP_ADD);
+    for (int i = 0; i < s->rows; i++) {
+        uint64_t nonzero = s->nonzero[i];
+        if (!nonzero && (zero_changes_nothing || (!s->first && !s->last))) continue;
+        vec c[SPARSE_VECTORS];
+        begin_tile(c, 1, vectors, s, i);
+        for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
+            const ptrdiff_t p = __builtin_ctzll(nonzero);
+            const vec broadcast = vsplat(a[p * a_step]);
+            const real *b_row = at(b, p, 0);
+            UNROLL
+            for (int v = 0; v < vectors; v++) c[v] = vfma(broadcast, vload(b_row + v * LANES), c[v]);
+        }
+        end_tile(c, 1, vectors, s, i);
+    }
+}
+
+NOINLINE void dense_panel(const panel *s) {
+    switch (mlp_ceil_div(s->columns, LANES)) {
+    case 1: dense_rows(1, s); break;
+    case 2: dense_rows(2, s); break;
+    case 3: dense_rows(3, s); break;
+    default: dense_rows(DENSE_VECTORS, s);
+    }
+}
+
+NOINLINE void sparse_panel(const panel *s) {
+    switch (mlp_ceil_div(s->columns, LANES)) {
+    case 1: sparse_rows(1, s); break;
+    case 2: sparse_rows(2, s); break;
+    case 3: sparse_rows(3, s); break;
+    case 4: sparse_rows(4, s); break;
+    case 5: sparse_rows(5, s); break;
+    case 6: sparse_rows(6, s); break;
+    case 7: sparse_rows(7, s); break;
+    default: sparse_rows(SPARSE_VECTORS, s);
+    }
+}

@@ -1,0 +1,60 @@
+/* Finding the zeros of a product's A operand. */
+#pragma once
+#include "common.h"
+
+/* Bit j is set where x[j] != 0, for j < count <= 64. */
+INLINE uint64_t nonzero_bits(const real *x, int count) {
+    uint64_t bits = 0;
+    if (count == 64) {
+        UNROLL
+        for (int j = 0; j < 64; j += LANES) bits |= vnonzero(vload(x + j)) << j;
+    } else {
+        for (int j = 0; j < count; j += LANES) bits |= vnonzero(vload_upto(x + j, count - j)) << j;
+    }
+    return bits;
+}
+
+/* Swaps the off-diagonal quarters of a 64 x 64 bit matrix, then those of each quarter, and so on. */
+INLINE void transpose_bits(uint64_t words[64]) {
+    uint64_t low = 0xffffffffu;
+    UNROLL
+    for (int half = 32; half; half >>= 1, low ^= low << half)
+        for (int base = 0; base < 64; base += 2 * half)
+            for (int i = base; i < base + half; i++) {
+                const uint64_t differing = ((words[i] >> half) ^ words[i + half]) & low;
+                words[i] ^= differing << half;
+                words[i + half] ^= differing;
+            }
+}
+
+/* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(row + i, 64 * block ...), for i < rows. */
+static void mark_nonzeros(uint64_t *nonzero, const mlp_product *p, int row, int rows) {
+    const mlp_matrix a = p->a;
+    const int k = p->k;
+    if (!p->a_transposed) {
+        for (int i = 0; i < rows; i++)
+            for (int from = 0; from < k; from += 64)
+                nonzero[from / 64 * MLP_CHUNK_ROWS + i] =
+                    nonzero_bits(at(a, row + i, from), mlp_min(64, k - from));
+        return;
+    }
+    for (int from = 0; from < k; from += 64)
+        for (int i = 0; i < rows; i += 64) {
+            uint64_t *words = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
+            for (int step = 0; step < 64; step++)
+                words[step] =
+                    from + step < k ? nonzero_bits(at(a, from + step, row + i), mlp_min(64, rows - i)) : 0;
+            transpose_bits(words);
+        }
+}
+
+/* The share of non-zeros in a few runs spread over a stored matrix. It only steers speed. */
+static float sampled_density(mlp_matrix a, int rows, int columns) {
+    const int samples = mlp_min(8, rows * mlp_ceil_div(columns, 64)), run = mlp_min(64, columns);
+    int found = 0;
+    for (int s = 0; s < samples; s++) {
+        const ptrdiff_t column = (ptrdiff_t)(columns - run) * (2 * s + 1) / (2 * samples);
+        found += __builtin_popcountll(nonzero_bits(at(a, (ptrdiff_t)rows * s / samples, column), run));
+    }
+    return samples ? (float)found / (float)(samples * run) : 1;
+}

@@ -1,0 +1,199 @@
+/* The engine's whole interface. Nothing behind it prints, exits or knows about Python. */
+#ifndef MLP_H
+#define MLP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum { MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE } mlp_status;
+typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
+typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
+typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output;
+
+#define MLP_ACTIVATIONS(EACH)                                                                                \
+    EACH(MLP_IDENTITY)                                                                                       \
+    EACH(MLP_RELU) EACH(MLP_LEAKY_RELU) EACH(MLP_TANH) EACH(MLP_SIGMOID) EACH(MLP_GELU) EACH(MLP_SILU)
+#define MLP_ENUMERATOR(name) name,
+#define MLP_SPELLING(name) #name " "
+typedef enum { MLP_ACTIVATIONS(MLP_ENUMERATOR) } mlp_activation;
+#define MLP_ACTIVATION_NAMES MLP_ACTIVATIONS(MLP_SPELLING)
+
+typedef enum {
+    MLP_CROSS_ENTROPY,
+    MLP_BINARY_CROSS_ENTROPY,
+    MLP_SQUARED,
+    MLP_ABSOLUTE,
+    MLP_HUBER,
+    MLP_QUANTILE,
+    MLP_POISSON
+} mlp_loss;
+
+/* A network computes in one of the first two; data may come in any. */
+typedef enum {
+    MLP_F32,
+    MLP_F64,
+    MLP_F16,
+    MLP_LONG_DOUBLE,
+    MLP_U8,
+    MLP_U16,
+    MLP_U32,
+    MLP_U64,
+    MLP_I8,
+    MLP_I16,
+    MLP_I32,
+    MLP_I64
+} mlp_type;
+
+/* ---- The machine ---- */
+
+bool mlp_isa_supported(mlp_isa isa);
+/* The most threads that ever run at once. It changes no result: work is split by mlp_network.threads. */
+void mlp_set_cores(int cores);
+/* Returns NULL, or why the library did not load. Must precede any call on a network that mlp_uses_blas. */
+const char *mlp_load_blas(const char *path);
+const char *mlp_blas_version(void);
+const char *mlp_blas_kernel(void);
+/* Float32 multiply-adds that touch no memory, for measuring the peak. Returns the FLOPs done. */
+double mlp_multiply_add_loop(mlp_isa isa, int64_t rounds);
+
+/* ---- The network ---- */
+
+typedef struct {
+    int inputs, outputs;
+    mlp_activation activation; /* MLP_IDENTITY in the last layer */
+    double leak;               /* slope of MLP_LEAKY_RELU below zero */
+    double dropout;            /* share of this layer's outputs dropped in training */
+    /* Filled by mlp_lay_out. Offsets and strides count elements of the parameter buffer. */
+    bool output_major; /* stored as (outputs, inputs) rather than (inputs, outputs) */
+    ptrdiff_t stride, weights, biases;
+} mlp_layer;
+
+/* scaled = (raw - offset) * scale, column by column. Both NULL for none. */
+typedef struct {
+    const double *offset, *scale;
+    bool keeps_zeros; /* every offset is zero */
+} mlp_scaling;
+
+typedef struct {
+    int n_layers;
+    mlp_layer *layers;
+    mlp_output output;
+    mlp_type type;
+    mlp_isa isa;
+    mlp_backend backend;
+    int threads;
+    mlp_scaling input_scaling, target_scaling;
+    ptrdiff_t length; /* of the parameter buffer; filled by mlp_lay_out */
+    void *parameters; /* aligned to 64 bytes, with zeros in all padding */
+} mlp_network;
+
+void mlp_lay_out(mlp_network *net);
+bool mlp_uses_blas(const mlp_network *net);
+
+/* ---- The user's data, read in place ---- */
+
+typedef struct {
+    const char *data;
+    mlp_type type;
+    int item;     /* bytes an element */
+    bool swapped; /* in the other byte order */
+    int64_t rows;
+    int columns;
+    ptrdiff_t row_stride, column_stride; /* in bytes */
+    const int64_t *column_offsets;       /* in bytes; replaces column_stride unless NULL */
+    /* Compressed sparse rows unless NULL: `data` then holds the values, with no column twice in a row. */
+    const void *row_starts, *column_indices;
+    bool wide_indices; /* int64, not int32 */
+} mlp_table;
+
+/* Whether the first layer should multiply x's compressed rows as they are, rather than spread out. */
+bool mlp_stays_compressed(const mlp_network *net, const mlp_table *x);
+
+/* Fills five rows of `columns` doubles: minimum, maximum, mean, variance and count of non-zeros, over the
+ * listed rows (NULL: the first `count`). */
+mlp_status mlp_column_statistics(double *out, mlp_isa isa, const mlp_table *table, const int64_t *rows,
+                                 int64_t count);
+
+/* What the outputs are compared with. A row's loss is the sum over its outputs. */
+typedef struct {
+    mlp_loss loss;
+    const double *parameters; /* for each output: Huber's delta, or the quantile */
+    double cap;               /* upper limit on each -log(probability) */
+    const int32_t *labels;    /* an output index for each row, or NULL to read `targets` */
+    mlp_table targets;
+    double smoothing;
+} mlp_objective;
+
+/* ---- Prediction: reads the network only, so any number of threads may share one ---- */
+
+typedef enum { MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN } mlp_answer;
+
+typedef struct {
+    mlp_answer answer;
+    const int64_t
+        *rows;          /* the row of x for each row of the answer; NULL (always, for MLP_JACOBIAN) for all */
+    int64_t begin, end; /* the rows of the answer that this call fills */
+    /* (rows, outputs) of the network's type; (rows) of int64 for MLP_LABELS; (rows, outputs, inputs) for
+     * MLP_JACOBIAN. Outputs and Jacobians that a scaling takes part in are doubles. */
+    void *out;
+    void *const *hidden;            /* NULL, or an array (rows, width) for each hidden layer */
+    const mlp_objective *objective; /* NULL, or fill `losses` (rows) too */
+    void *losses;
+} mlp_request;
+
+/* With MLP_NOT_FINITE, *bad_row is the first row that met a NaN or an infinity in any layer. */
+mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
+                       const mlp_table *x);
+
+/* ---- Training ---- */
+
+typedef enum { MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM } mlp_rule;
+
+typedef struct {
+    mlp_rule rule;
+    double beta1, beta2; /* beta1 is SGD's momentum */
+    bool nesterov;
+    double epsilon;
+    bool epsilon_before_correction; /* added to the root of the raw second moment, as in scikit-learn */
+    double coupled_decay;           /* gradient += coupled_decay * parameter */
+    double decoupled_decay;         /* parameter *= 1 - rate * decoupled_decay */
+    double penalty;                 /* loss += penalty / 2 * |weights|^2 / the batch's weight */
+    /* Laid out like the parameters. MLP_STORE_GRADIENT writes `first`; plain SGD needs neither. */
+    void *first, *second;
+    int64_t steps; /* taken so far with these moments */
+} mlp_optimizer;
+
+typedef struct {
+    const mlp_table *x;
+    const mlp_objective *objective;
+    const double *row_weights;         /* NULL for ones */
+    bool divide_by_batch_weight;       /* rather than by the batch's rows */
+    double loss_scale, gradient_scale; /* factors on the reported loss and on its gradient */
+    const int64_t *order;              /* the rows to visit, batch after batch */
+    int64_t count;
+    const double *rates; /* one for each batch */
+    bool dropout;
+    uint64_t seed;      /* with first_step, decides what is dropped */
+    int64_t first_step; /* batches that this network has seen before */
+} mlp_lesson;
+
+typedef struct {
+    int64_t steps; /* completed; with MLP_NOT_FINITE the next one failed */
+    double loss;   /* each of those steps adds its batch's loss times its rows */
+} mlp_progress;
+
+/* The thread plan and all working memory for batches of up to `batch` rows of tables like `x`. */
+typedef struct mlp_trainer mlp_trainer;
+mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch);
+void mlp_trainer_free(mlp_trainer *trainer);
+/* How many ways the plan splits a step. */
+int mlp_trainer_tasks(const mlp_trainer *trainer);
+/* Runs a step for each batch of lesson->order, without allocating. */
+mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
+                     const mlp_lesson *lesson);
+
+/* Permutes `items` in a way that depends on `seed` and `draw` alone. */
+void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw);
+
+#endif

@@ -1,0 +1,97 @@
+/* Elementary functions on vectors, accurate to a few units in the last place. NaN stays NaN in vexp. */
+#ifndef MLP_FUNCTIONS_H
+#define MLP_FUNCTIONS_H
+
+#include "vector.h"
+
+#define MANTISSA_BITS BY_TYPE(23, 52)
+#define EXPONENT_BIAS BY_TYPE(127, 1023)
+/* Adding this leaves a small number's nearest integer in the low bits of the mantissa. */
+#define ROUNDER ((real)BY_TYPE(0x1.8p23, 0x1.8p52))
+#define LN2 ((real)0.6931471805599453)
+
+INLINE vec vpolynomial(vec x, const double *highest_first, const int count) {
+    vec sum = vsplat((real)highest_first[0]);
+    UNROLL
+    for (int i = 1; i < count; i++) sum = vfma(sum, x, vsplat((real)highest_first[i]));
+    return sum;
+}
+
+/* exp(x) = power * (1 + result), where power is a power of two, zero or infinity. */
+INLINE vec vexp_parts(vec *power, vec x) {
+    static const double taylor[] = {
+        1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
+        1. / 720,        1. / 120,       1. / 24,       1. / 6,       1. / 2,      1.};
+    enum { TERMS = BY_TYPE(7, 13) };
+    x = vmin(vsplat(BY_TYPE(89, 710)), vmax(vsplat(BY_TYPE(-88, -709)), x));
+    vec rounded = vfma(x, vsplat((real)1.4426950408889634), vsplat(ROUNDER)), n = rounded - ROUNDER;
+    /* ln 2 in two parts, the first so short that its product with n is exact. */
+    vec r = vfma(n, vsplat((real)2.1219444005469058e-4), vfma(n, vsplat((real)-0.693359375), x));
+    *power = (vec)(((ivec)rounded + EXPONENT_BIAS) << MANTISSA_BITS);
+    return r * vpolynomial(r, taylor + 13 - TERMS, TERMS);
+}
+
+INLINE vec vexp(vec x) {
+    vec power, rest = vexp_parts(&power, x);
+    return power * (rest + 1);
+}
+
+/* For x <= 0. */
+INLINE vec vexpm1(vec x) {
+    vec power, rest = vexp_parts(&power, x);
+    return vfma(power, rest, power - 1);
+}
+
+/* log((1 + s) / (1 - s)), from the series of atanh. */
+INLINE vec vlog_ratio(vec s, const int terms) {
+    vec sum = vsplat((real)2 / (2 * terms - 1));
+    UNROLL
+    for (int i = terms - 2; i >= 0; i--) sum = vfma(sum, s * s, vsplat((real)2 / (2 * i + 1)));
+    return s * sum;
+}
+
+/* For positive, normal x. */
+INLINE vec vlog(vec x) {
+    ivec exponent = ((ivec)x - (ivec)vsplat((real)0.7071067811865476)) >> MANTISSA_BITS;
+    vec m = (vec)((ivec)x - (exponent << MANTISSA_BITS));
+    vec n = (vec)(exponent + (ivec)vsplat(ROUNDER)) - ROUNDER;
+    return vfma(n, vsplat(LN2), vlog_ratio((m - 1) / (m + 1), BY_TYPE(5, 11)));
+}
+
+/* For x in [0, 1]. */
+INLINE vec vlog1p(vec x) { return vlog_ratio(x / (x + 2), BY_TYPE(7, 16)); }
+
+INLINE vec vsigmoid(vec x) {
+    vec small = vexp(-vabs(x));
+    return vselect(x < 0, small, vsplat(1)) / (small + 1);
+}
+
+/* log(1 + exp(x)) */
+INLINE vec vsoftplus(vec x) { return vmax(vzero(), x) + vlog1p(vexp(-vabs(x))); }
+
+INLINE vec vtanh(vec x) {
+    vec e = vexpm1(vabs(x) * -2), minus = e / (e + 2);
+    return vselect(x < 0, minus, -minus);
+}
+
+/* The standard normal distribution at x; *bell gets exp(-x^2 / 2). The tail beyond |x| is bell * t * P(2t -
+ * 1) with t = 1 / (1 + p|x|), where P is a Chebyshev fit with error 6e-8 (p = 0.3) or 2e-16 (p = 0.2). */
+INLINE vec vnormal_cdf(vec *bell, vec x) {
+#if MLP_BITS == 32
+    static const double fit[] = {0.00029233189, -0.0005211536, -0.00244353322, 0.00180786009,
+                                 0.027764728,   0.0865499069,  0.164579272,    0.221970621};
+#else
+    static const double fit[] = {
+        2.6684178782098484e-9,  -9.8310549608954925e-9, -1.2202144958457463e-8,  8.3936014029727899e-8,
+        7.223229986108328e-8,   -5.5318071578101855e-7, -7.9945420317272964e-7,  3.3365465589997057e-6,
+        9.9538261280665976e-6,  -1.1875405452910917e-5, -0.00010898010382954349, -0.00015957380404120707,
+        0.00059867539320482669, 0.0041590133492524247,  0.013823727738417186,    0.03300407323479327,
+        0.062706631334355462,   0.099061123193977438,   0.13307650057801041,     0.15383860995001267};
+#endif
+    vec t = 1 / vfma(vabs(x), vsplat((real)BY_TYPE(0.3, 0.2)), vsplat(1));
+    *bell = vexp(x * x * (real)-0.5);
+    vec tail = *bell * t * vpolynomial(t + t - 1, fit, sizeof fit / sizeof *fit);
+    return vselect(x < 0, tail, 1 - tail);
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* The vector vocabulary, for the float type MLP_BITS and the instruction set in MLP_ISA_HEADER.
+ *
+ * Arithmetic and comparisons are the compiler's own operators. An instruction set's header adds:
+ *   VECTOR_BYTES, REGISTERS
+ *   vfma(a, b, c)            a * b + c
+ *   vmin(a, b), vmax(a, b)   b if either is NaN
+ *   vsqrt(a)
+ *   vload_first(p, n)        n <= LANES elements, then zeros; touches no others
+ *   vstore_first(p, a, n)
+ *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
+ *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b */
+#ifndef MLP_VECTOR_H
+#define MLP_VECTOR_H
+
+#include <float.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
+/* Loops over registers must vanish, or their arrays would live in memory. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if MLP_BITS == 32
+typedef float real;
+typedef int32_t real_bits;
+#define BY_TYPE(single, double_) single
+#else
+typedef double real;
+typedef int64_t real_bits;
+#define BY_TYPE(single, double_) double_
+#endif
+#define REAL_MAX BY_TYPE(FLT_MAX, DBL_MAX)
+#define REAL_MIN BY_TYPE(FLT_MIN, DBL_MIN)
+
+#include MLP_ISA_HEADER
+
+enum { LANES = VECTOR_BYTES / sizeof(real) };
+typedef real_bits ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+INLINE vec vzero(void) { return (vec){0}; }
+INLINE vec vsplat(real x) { return x - vzero(); }
+INLINE vec vload(const real *p) { return *(const unaligned_vec *)p; }
+INLINE void vstore(real *p, vec a) { *(unaligned_vec *)p = a; }
+INLINE vec vwhere(ivec mask, vec a) { return (vec)(mask & (ivec)a); }
+INLINE vec vselect(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec vabs(vec a) { return vwhere(~(ivec)vsplat(-(real)0), a); }
+
+INLINE vec vlane_numbers(void) {
+    static const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vload(numbers);
+}
+
+/* True in the first n lanes; n may exceed LANES. */
+INLINE ivec vfirst(int n) { return vlane_numbers() < (real)n; }
+INLINE vec vload_upto(const real *p, int n) { return n >= LANES ? vload(p) : vload_first(p, n); }
+INLINE void vstore_upto(real *p, vec a, int n) { n >= LANES ? vstore(p, a) : vstore_first(p, a, n); }
+
+/* Lane i of the result is the sum, or the maximum, of all lanes of v[i], for i < count (a power of two up
+ * to LANES). Folding many vectors together costs one shuffle and one operation for each. Overwrites v. */
+INLINE vec vfold(vec *v, const int count, const int maximum) {
+    UNROLL
+    for (int round = 1; round <= __builtin_ctz(LANES); round++) {
+        const int pairs = count >> round, results = pairs + !pairs;
+        UNROLL
+        for (int i = 0; i < results; i++) {
+            vec a = v[2 * i], b = pairs ? v[2 * i + 1] : a;
+            v[i] = maximum ? vmax(vevens(a, b), vodds(a, b)) : vevens(a, b) + vodds(a, b);
+        }
+    }
+    return v[0];
+}
+
+INLINE real vsum(vec a) { return vfold(&a, 1, 0)[0]; }
+
+INLINE void vtranspose(vec v[LANES]) {
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec next[LANES];
+        UNROLL
+        for (int i = 0; i < LANES / 2; i++) {
+            next[i] = vevens(v[2 * i], v[2 * i + 1]);
+            next[i + LANES / 2] = vodds(v[2 * i], v[2 * i + 1]);
+        }
+        UNROLL
+        for (int i = 0; i < LANES; i++) v[i] = next[i];
+    }
+}
+
+#endif

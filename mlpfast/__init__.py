@@ -1,0 +1,35 @@
+"""The fastest way to train and run a multilayer perceptron on a CPU from Python."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._machine import info
+from ._network import MLP
+from ._session import DivergenceError
+from ._settings import SGD, Adam, Cosine, Huber, LeakyReLU, Quantile, Step
+from ._version import __version__
+
+__all__ = [
+    "MLP",
+    "SGD",
+    "Adam",
+    "Cosine",
+    "DivergenceError",
+    "Huber",
+    "LeakyReLU",
+    "Quantile",
+    "Step",
+    "__version__",
+    "datasets",
+    "info",
+]
+
+if TYPE_CHECKING:
+    from . import datasets
+else:
+
+    def __getattr__(name: str) -> object:
+        # These load on first use, which keeps `import mlpfast` quick and their dependencies optional.
+        if name in ("datasets", "plot", "sklearn", "tabular"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,68 @@
+"""Checks of single arguments. Each error names the argument, what came and what was expected."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+def mismatch(name: str, expected: str, value: object) -> str:
+    return f"{name} must be {expected}, got {reprlib.repr(value)}"
+
+
+def whole(name: str, value: object, least: int, most: int | None = None) -> int:
+    expected = (
+        f"an integer of at least {least:,}" if most is None else f"an integer from {least:,} to {most:,}"
+    )
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(mismatch(name, expected, value))
+    if value < least or (most is not None and value > most):
+        raise ValueError(mismatch(name, expected, value))
+    return int(value)
+
+
+def number(name: str, value: object, expected: str, accepts: Callable[[float], bool]) -> float:
+    if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
+        raise TypeError(mismatch(name, expected, value))
+    if not (abs(float(value)) < math.inf and accepts(float(value))):
+        raise ValueError(mismatch(name, expected, value))
+    return float(value)
+
+
+def non_negative(name: str, value: object) -> float:
+    return number(name, value, "a finite number of at least 0", lambda x: x >= 0)
+
+
+def positive(name: str, value: object) -> float:
+    return number(name, value, "a finite number above 0", lambda x: x > 0)
+
+
+def fraction(name: str, value: object) -> float:
+    return number(name, value, "a number in [0, 1)", lambda x: 0 <= x < 1)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(mismatch(name, "True or False", value))
+    return bool(value)
+
+
+def flag_or_auto(name: str, value: object) -> bool | None:
+    """None stands for "auto"."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value == "auto":
+        return None
+    raise ValueError(mismatch(name, '"auto", True or False', value))
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(mismatch(name, "one of " + ", ".join(map(repr, options)), value))

@@ -1,0 +1,366 @@
+# cython: language_level=3, boundscheck=False, auto_pickle=False
+"""Buffers in, GIL released, status to exception. Callers have checked shapes and values."""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memset
+
+from mlpfast._mlp cimport *
+
+import numpy as np
+
+cnp.import_array()
+
+ISAS = {"avx512": MLP_AVX512, "avx2": MLP_AVX2, "portable": MLP_PORTABLE}
+BACKENDS = {"auto": MLP_AUTO, "blas": MLP_BLAS, "fused": MLP_FUSED, "naive": MLP_NAIVE}
+OUTPUT_KINDS = {"softmax": MLP_SOFTMAX_OUT, "sigmoid": MLP_SIGMOID_OUT, "identity": MLP_IDENTITY_OUT,
+                "exp": MLP_EXP_OUT}
+ACTIVATIONS = {name.removeprefix("MLP_").lower(): code
+               for code, name in enumerate(MLP_ACTIVATION_NAMES.decode().split())}
+LOSSES = {"cross_entropy": MLP_CROSS_ENTROPY, "binary_cross_entropy": MLP_BINARY_CROSS_ENTROPY,
+          "squared": MLP_SQUARED, "absolute": MLP_ABSOLUTE, "huber": MLP_HUBER, "quantile": MLP_QUANTILE,
+          "poisson": MLP_POISSON}
+LOGITS, OUTPUTS, LOG_OUTPUTS, LABELS, JACOBIAN = MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
+
+cdef dict RULES = {"gradient": MLP_STORE_GRADIENT, "sgd": MLP_SGD, "adam": MLP_ADAM}
+cdef dict TYPES = {"f4": MLP_F32, "f8": MLP_F64, "f2": MLP_F16, "f16": MLP_LONG_DOUBLE, "b1": MLP_U8,
+                   "u1": MLP_U8, "u2": MLP_U16, "u4": MLP_U32, "u8": MLP_U64,
+                   "i1": MLP_I8, "i2": MLP_I16, "i4": MLP_I32, "i8": MLP_I64}
+# Multiply-adds between two looks at Ctrl-C.
+cdef int64_t WORK_PER_CALL = 500_000_000
+
+
+class NotFinite(ArithmeticError):
+    """args[0] is the first row of the answer that met a NaN or an infinity."""
+
+
+def isa_supported(str isa):
+    return mlp_isa_supported(ISAS[isa])
+
+
+def set_cores(int cores):
+    mlp_set_cores(cores)
+
+
+def load_blas(bytes path):
+    cdef const char *problem = mlp_load_blas(path)
+    if problem != NULL:
+        raise ImportError(f"mlpfast's OpenBLAS did not load: {problem.decode(errors='replace')}")
+    return mlp_blas_version().decode(), mlp_blas_kernel().decode()
+
+
+def run_multiply_adds(str isa, int64_t rounds):
+    cdef mlp_isa code = ISAS[isa]
+    cdef double flops
+    with nogil:
+        flops = mlp_multiply_add_loop(code, rounds)
+    return flops
+
+
+def shuffle(int64_t[::1] items, uint64_t seed, uint64_t draw):
+    with nogil:
+        mlp_shuffle(&items[0], items.shape[0], seed, draw)
+
+
+cdef void *address(object array, int type_number) except? NULL:
+    """The data of a contiguous array of that type, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (cnp.PyArray_Check(array) and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type_number)):
+        raise TypeError("the engine was handed an array of the wrong type or layout")
+    return cnp.PyArray_DATA(array)
+
+
+cdef int describe_values(mlp_table *table, cnp.ndarray values) except -1:
+    cdef int number = cnp.PyArray_TYPE(values)
+    table.data = cnp.PyArray_BYTES(values)
+    table.item = cnp.PyArray_ITEMSIZE(values)
+    table.swapped = not cnp.PyArray_ISNOTSWAPPED(values)
+    if number == cnp.NPY_FLOAT32 or number == cnp.NPY_FLOAT64:
+        table.type = MLP_F32 if number == cnp.NPY_FLOAT32 else MLP_F64
+    else:
+        table.type = TYPES[values.dtype.str[1:]]
+    return 0
+
+
+cdef class Table:
+    """Rows of numbers, read where they lie."""
+
+    cdef mlp_table c
+    cdef object owners
+
+    @staticmethod
+    def dense(cnp.ndarray values, int columns, column_offsets=None):
+        cdef Table self = Table.__new__(Table)
+        self.owners = values, column_offsets
+        describe_values(&self.c, values)
+        self.c.rows, self.c.columns = values.shape[0], columns
+        self.c.row_stride, self.c.column_stride = values.strides[0], values.strides[1]
+        self.c.column_offsets = <int64_t *>address(column_offsets, cnp.NPY_INT64)
+        return self
+
+    @staticmethod
+    def compressed(cnp.ndarray values, cnp.ndarray indices, cnp.ndarray starts, int columns):
+        cdef Table self = Table.__new__(Table)
+        self.owners = values, indices, starts
+        describe_values(&self.c, values)
+        self.c.rows, self.c.columns = starts.shape[0] - 1, columns
+        self.c.wide_indices = starts.itemsize == 8
+        self.c.row_starts = address(starts, cnp.NPY_INT64 if self.c.wide_indices else cnp.NPY_INT32)
+        self.c.column_indices = address(indices, cnp.NPY_INT64 if self.c.wide_indices else cnp.NPY_INT32)
+        return self
+
+    def statistics(self, str isa, rows=None):
+        out = np.empty((5, self.c.columns))
+        cdef double *data = <double *>address(out, cnp.NPY_FLOAT64)
+        cdef int64_t *listed = <int64_t *>address(rows, cnp.NPY_INT64)
+        cdef int64_t count = self.c.rows if rows is None else len(rows)
+        cdef mlp_isa code = ISAS[isa]
+        cdef mlp_status status
+        with nogil:
+            status = mlp_column_statistics(data, code, &self.c, listed, count)
+        if status == MLP_NO_MEMORY:
+            raise MemoryError("no memory for the column statistics")
+        return out
+
+
+cdef class Objective:
+    cdef mlp_objective c
+    cdef object owners
+
+    def __init__(self, str loss, targets, parameters=None, double smoothing=0, double cap=float("inf")):
+        self.owners = targets, parameters
+        self.c.loss, self.c.smoothing, self.c.cap = LOSSES[loss], smoothing, cap
+        self.c.parameters = <double *>address(parameters, cnp.NPY_FLOAT64)
+        if isinstance(targets, Table):
+            self.c.targets = (<Table>targets).c
+        else:
+            self.c.labels = <int32_t *>address(targets, cnp.NPY_INT32)
+
+
+cdef int describe_scaling(mlp_scaling *out, scaling) except -1:
+    memset(out, 0, sizeof(mlp_scaling))
+    if scaling is not None:
+        out.offset = <double *>address(scaling.offset, cnp.NPY_FLOAT64)
+        out.scale = <double *>address(scaling.scale, cnp.NPY_FLOAT64)
+        out.keeps_zeros = not scaling.offset.any()
+    return 0
+
+
+cdef class Network:
+    cdef mlp_network c
+    cdef int real
+    cdef readonly object parameters
+    cdef readonly tuple scalings
+    # The thread that is changing the parameters, and how often one has begun to.
+    cdef unsigned long writer
+    cdef uint64_t writes
+
+    def __init__(self, layers, str output, dtype, str isa, str backend, int threads):
+        self.c.layers = <mlp_layer *>PyMem_Calloc(len(layers), sizeof(mlp_layer))
+        if self.c.layers == NULL:
+            raise MemoryError("no memory for the layers")
+        self.c.n_layers = len(layers)
+        cdef mlp_layer *layer
+        for index, (inputs, outputs, activation, leak, dropout) in enumerate(layers):
+            layer = &self.c.layers[index]
+            layer.inputs, layer.outputs, layer.activation = inputs, outputs, ACTIVATIONS[activation]
+            layer.leak, layer.dropout = leak, dropout
+        self.real, self.c.type = dtype.num, TYPES[dtype.str[1:]]
+        self.c.output, self.c.isa, self.c.backend = OUTPUT_KINDS[output], ISAS[isa], BACKENDS[backend]
+        self.c.threads = threads
+        mlp_lay_out(&self.c)
+        self.scalings = None, None
+        self.parameters = self.zeros()
+        self.c.parameters = address(self.parameters, self.real)
+
+    def __dealloc__(self):
+        PyMem_Free(self.c.layers)
+
+    def zeros(self):
+        cdef cnp.npy_intp padded = self.c.length + 16
+        cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, self.real, 0)
+        skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // memory.itemsize
+        return memory[skip:skip + self.c.length]
+
+    def views(self, buffer):
+        weights, biases = [], []
+        cdef mlp_layer layer
+        for layer in self.c.layers[:self.c.n_layers]:
+            stored = buffer[layer.weights:layer.biases].reshape(-1, layer.stride)
+            weights.append(stored[:, :layer.inputs] if layer.output_major else stored[:, :layer.outputs].T)
+            biases.append(buffer[layer.biases:layer.biases + layer.outputs])
+        return weights, biases
+
+    @property
+    def uses_blas(self):
+        return mlp_uses_blas(&self.c)
+
+    def stays_compressed(self, Table x not None):
+        return mlp_stays_compressed(&self.c, &x.c)
+
+    def set_scalings(self, inputs, targets):
+        describe_scaling(&self.c.input_scaling, inputs)
+        describe_scaling(&self.c.target_scaling, targets)
+        self.scalings = inputs, targets
+
+    cdef int refuse(self) except -1:
+        raise RuntimeError("this network is being trained (by another thread, or when this process forked); "
+                           "wait for that fit to end, or work on a copy")
+
+    def begin_writing(self):
+        if self.writer:
+            self.refuse()
+        self.writer = <unsigned long>PyThread_get_thread_ident()
+        self.writes += 1
+
+    def end_writing(self):
+        self.writer = 0
+
+    cpdef uint64_t begin_reading(self) except? 0:
+        if self.writer and self.writer != <unsigned long>PyThread_get_thread_ident():
+            self.refuse()
+        return self.writes
+
+    cpdef int end_reading(self, uint64_t token) except -1:
+        return self.refuse() if token != self.writes else 0
+
+    cdef object run(self, mlp_request *request, const mlp_table *x, int64_t rows, bint single):
+        cdef uint64_t token = self.begin_reading()
+        # Held on the stack, in case a fit replaces the scalings while the GIL is released.
+        cdef mlp_network net = self.c
+        cdef tuple scalings = self.scalings
+        cdef cnp.npy_intp shape[3]
+        shape[0], shape[1], shape[2] = rows, net.layers[net.n_layers - 1].outputs, x.columns
+        cdef int dimensions = 2, number = self.real
+        cdef int64_t work = net.length
+        if request.answer == MLP_LABELS:
+            dimensions, number = 1, cnp.NPY_INT64
+        elif request.answer == MLP_OUTPUTS and scalings[1] is not None:
+            number = cnp.NPY_FLOAT64
+        elif request.answer == MLP_JACOBIAN:
+            dimensions, work = 3, work * shape[1]
+            if scalings[0] is not None or scalings[1] is not None:
+                number = cnp.NPY_FLOAT64
+        out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
+        request.out = cnp.PyArray_DATA(out)
+
+        cdef int64_t bad_row = 0, chunk = max(WORK_PER_CALL // work, 256) * net.threads
+        cdef mlp_status status = MLP_OK
+        while status == MLP_OK and request.end < rows:
+            if request.end:
+                PyErr_CheckSignals()
+            request.begin, request.end = request.end, min(rows, request.end + chunk)
+            with nogil:
+                status = mlp_predict(request, &bad_row, &net, x)
+        self.end_reading(token)
+        if status == MLP_NO_MEMORY:
+            raise MemoryError("no memory for the prediction's working space")
+        if status == MLP_NOT_FINITE:
+            raise NotFinite(bad_row)
+        return out
+
+    def try_plain_array(self, X, mlp_answer answer):
+        if not cnp.PyArray_CheckExact(X):
+            return None
+        cdef cnp.ndarray values = <cnp.ndarray>X
+        cdef int dimensions = values.ndim, inputs = self.c.layers[0].inputs, number = cnp.PyArray_TYPE(values)
+        if not (dimensions == 2 or dimensions == 1 and inputs > 1) or values.shape[dimensions - 1] != inputs:
+            return None
+        if number != cnp.NPY_FLOAT32 and number != cnp.NPY_FLOAT64 and number != cnp.NPY_UINT8:
+            return None
+        cdef mlp_table x
+        cdef mlp_request request
+        memset(&x, 0, sizeof(x))
+        memset(&request, 0, sizeof(request))
+        describe_values(&x, values)
+        x.rows, x.columns = values.shape[0] if dimensions == 2 else 1, inputs
+        x.column_stride = values.strides[dimensions - 1]
+        x.row_stride = values.strides[0] if x.rows > 1 else inputs * x.item
+        request.answer = answer
+        try:
+            return self.run(&request, &x, x.rows, dimensions == 1)
+        except NotFinite:
+            return None
+
+    def predict(self, Table x not None, mlp_answer answer, rows=None, hidden=None, Objective objective=None,
+                losses=None):
+        cdef mlp_request request
+        memset(&request, 0, sizeof(request))
+        request.answer = answer
+        request.rows = <int64_t *>address(rows, cnp.NPY_INT64)
+        if objective is not None:
+            request.objective, request.losses = &objective.c, address(losses, self.real)
+        if hidden:
+            addresses = np.array([<uintptr_t>address(array, self.real) for array in hidden], np.uintp)
+            request.hidden = <void **>address(addresses, cnp.NPY_UINTP)
+        return self.run(&request, &x.c, x.c.rows if rows is None else len(rows), False)
+
+
+cdef class Rule:
+    """An update rule with its state."""
+
+    cdef mlp_optimizer c
+    cdef object owners
+
+    def __init__(self, Network network not None, str kind, first=None, second=None, int64_t steps=0,
+                 double beta1=0, double beta2=0, bint nesterov=False, double epsilon=0,
+                 bint epsilon_before_correction=False, double coupled_decay=0, double decoupled_decay=0,
+                 double penalty=0):
+        self.owners = first, second
+        self.c.rule, self.c.steps = RULES[kind], steps
+        self.c.first, self.c.second = address(first, network.real), address(second, network.real)
+        self.c.beta1, self.c.beta2, self.c.nesterov = beta1, beta2, nesterov
+        self.c.epsilon, self.c.epsilon_before_correction = epsilon, epsilon_before_correction
+        self.c.coupled_decay, self.c.decoupled_decay, self.c.penalty = coupled_decay, decoupled_decay, penalty
+
+    @property
+    def steps(self):
+        return self.c.steps
+
+
+cdef class Trainer:
+    """Working memory for steps on one network. One thread uses it at a time."""
+
+    cdef mlp_trainer *c
+    cdef mlp_network net
+    cdef Network network
+    cdef public double loss
+
+    def __init__(self, Network network not None, Table x not None, int64_t batch):
+        self.network, self.net = network, network.c
+        self.c = mlp_trainer_new(&self.net, &x.c, batch)
+        if self.c == NULL:
+            raise MemoryError(f"no memory to train on batches of {batch:,} rows")
+
+    def __dealloc__(self):
+        mlp_trainer_free(self.c)
+
+    @property
+    def tasks(self):
+        return mlp_trainer_tasks(self.c)
+
+    def run(self, Rule rule not None, Table x not None, Objective objective not None, order, rates, row_weights,
+            bint divide_by_batch_weight, double loss_scale, double gradient_scale, bint dropout, uint64_t seed,
+            int64_t first_step):
+        cdef mlp_lesson lesson
+        lesson.x, lesson.objective = &x.c, &objective.c
+        lesson.order, lesson.count = <int64_t *>address(order, cnp.NPY_INT64), len(order)
+        lesson.rates = <double *>address(rates, cnp.NPY_FLOAT64)
+        lesson.row_weights = <double *>address(row_weights, cnp.NPY_FLOAT64)
+        lesson.divide_by_batch_weight = divide_by_batch_weight
+        lesson.loss_scale, lesson.gradient_scale = loss_scale, gradient_scale
+        lesson.dropout, lesson.seed, lesson.first_step = dropout, seed, first_step
+        cdef mlp_progress progress
+        cdef mlp_status status
+        cdef tuple scalings = self.network.scalings
+        self.net = self.network.c
+        progress.loss = self.loss
+        with nogil:
+            status = mlp_train(&progress, self.c, &rule.c, &lesson)
+        self.loss = progress.loss
+        return status == MLP_OK

@@ -1,0 +1,225 @@
+"""One call of `fit`: reading the data, the loop over epochs, validation and early stopping."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._checks import Array, mismatch
+from ._inputs import Inputs, dense_table
+from ._lesson import Lesson, check_loss, evaluate, make_lesson
+from ._model import Knowledge, Model, Snapshot
+from ._orders import epoch_orders, split
+from ._scaling import input_scaling, target_scaling
+from ._session import Session
+from ._settings import SGD, Adam, Loss, Optimizer, Schedule, Step, rate_multipliers
+from ._targets import Targets, class_weights, read_sample_weights, read_targets, row_weights, with_mean_one
+
+DEFAULT_EPOCHS = 10
+DEFAULT_STEPS = 2000
+
+
+@dataclass
+class Course:
+    """The arguments of `fit` that are not data."""
+
+    epochs: int | None
+    batch_size: int
+    optimizer: Optimizer | None
+    schedule: Schedule | None
+    shuffle: bool
+    patience: int | None
+    callback: Callable[[], object] | None
+    progress: bool | str
+
+    def __post_init__(self) -> None:
+        self.epochs = None if self.epochs is None else _checks.whole("epochs", self.epochs, 0, 10**12)
+        self.batch_size = _checks.whole("batch_size", self.batch_size, 1)
+        self.patience = None if self.patience is None else _checks.whole("patience", self.patience, 1)
+        _checks.flag("shuffle", self.shuffle)
+        if not isinstance(self.optimizer, SGD | Adam | None):
+            raise TypeError(mismatch("optimizer", "mlpfast.SGD(...) or mlpfast.Adam(...)", self.optimizer))
+        schedule = self.schedule
+        if isinstance(schedule, type) or not (isinstance(schedule, Step | None) or callable(schedule)):
+            raise TypeError(
+                mismatch("schedule", "Cosine(...), Step(...) or a function of progress", schedule)
+            )
+        self.progress = shows_progress(self.progress)
+
+
+def shows_progress(progress: object) -> bool:
+    shown = _checks.flag_or_auto("progress", progress)
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
+
+
+def _first_knowledge(model: Model, x: Inputs, targets: Targets, rows: Array | None, loss: Loss) -> Knowledge:
+    known, standardize = model.knowledge, model.standardize
+    shape = x.values.shape[1:] if x.values.ndim > 2 else known.example_shape
+    known = replace(
+        known, classes=targets.classes, columns=known.columns or x.columns, example_shape=shape, fitted=True
+    )
+    if standardize is False or not (standardize or model.drawn_checksum == model.checksum()):
+        return known
+    known = replace(known, input_scaling=input_scaling(x, rows, model.isa, bool(standardize)))
+    if model.architecture.output != "identity":
+        return known
+    y = Inputs("y", targets.values, dense_table(targets.values))
+    return replace(
+        known, target_scaling=target_scaling(y, rows, model.isa, bool(standardize), loss != "squared")
+    )
+
+
+def read_lesson(
+    model: Model, X: Any, y: Any, loss: object, sample_weight: Any, class_weight: object, smoothing: object
+) -> Lesson:
+    """A lesson for the model as it is."""
+    return _read_lessons(model, X, y, loss, sample_weight, class_weight, smoothing, None, settle=False)[0]
+
+
+def _read_lessons(
+    model: Model,
+    X: Any,
+    y: Any,
+    loss: object,
+    sample_weight: Any,
+    class_weight: object,
+    smoothing: object,
+    validation: Any,
+    settle: bool,
+) -> tuple[Lesson, Lesson | None]:
+    """The training and validation lessons. With `settle`, a first fit's knowledge is fixed here."""
+    architecture = model.architecture
+    loss, smoothing = check_loss(loss, architecture.output), _checks.fraction("label_smoothing", smoothing)
+    x = model.read(X)
+    targets = read_targets("y", y, x, architecture, model.knowledge.classes)
+    sample_weights = read_sample_weights("sample_weight", sample_weight, len(x))
+    by_class = class_weights(class_weight, targets, sample_weights)
+    weights = row_weights(targets, sample_weights, by_class)
+
+    rows = held_rows = None
+    if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
+        share = _checks.number(
+            "validation", validation, "(X, y) or a fraction between 0 and 1", lambda s: 0 < s < 1
+        )
+        rows, held_rows = split(targets, share, model.seed)
+    if settle and not model.knowledge.fitted:
+        model.know(_first_knowledge(model, x, targets, rows, loss))
+    lesson = make_lesson(model, x, targets, loss, with_mean_one(weights, rows), rows, smoothing)
+    if validation is None:
+        return lesson, None
+    if held_rows is None:
+        x = model.read(validation[0], "validation X")
+        targets = read_targets("validation y", validation[1], x, architecture, targets.classes)
+        given = read_sample_weights(
+            "validation weights", validation[2] if len(validation) > 2 else None, len(x)
+        )
+        weights = row_weights(targets, given, by_class)
+    return lesson, make_lesson(
+        model, x, targets, loss, with_mean_one(weights, held_rows), held_rows, smoothing
+    )
+
+
+@contextlib.contextmanager
+def _progress_bar(shown: bool, steps: int) -> Iterator[Any]:
+    if not shown:
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=steps, unit="step", unit_scale=True, dynamic_ncols=True) as bar:
+        yield bar
+
+
+def _record(history: dict[str, list[float]], figures: dict[str, float]) -> None:
+    """Every curve has one entry an epoch; NaN where it was not measured."""
+    earlier = len(history["loss"])
+    for key in {**history, **figures}:
+        curve = history.setdefault(key, [])
+        curve += [math.nan] * (earlier - len(curve))
+        curve.append(figures.get(key, math.nan))
+
+
+def _validate(model: Model, session: Session, validation: Lesson) -> dict[str, float]:
+    with contextlib.suppress(ValueError), np.errstate(over="ignore", invalid="ignore"):
+        loss, score = evaluate(model, validation)
+        if math.isfinite(loss):
+            return {"val_loss": loss, "val_score": score}
+    session.fail(validation)
+
+
+def _run_epochs(
+    model: Model, session: Session, lesson: Lesson, validation: Lesson | None, course: Course
+) -> None:
+    per_epoch = session.steps_per_epoch
+    epochs = max(DEFAULT_EPOCHS, -(-DEFAULT_STEPS // per_epoch)) if course.epochs is None else course.epochs
+    rate = model.progress.optimizer.lr
+
+    def rates(epoch: int, first: int, count: int) -> Array:
+        return rate * rate_multipliers(
+            course.schedule, epoch * per_epoch + first, count, per_epoch, epochs * per_epoch
+        )
+
+    best = Snapshot(model) if course.patience else None
+    best_loss, best_epoch, earlier = math.inf, 0, len(model.history["loss"])
+    with _progress_bar(bool(course.progress), epochs * per_epoch) as bar:
+        for epoch in range(epochs):
+            orders = epoch_orders(
+                lesson, session.batch_size, course.shuffle, model.seed, model.progress.epochs
+            )
+            figures = {
+                "loss": session.epoch(
+                    orders, functools.partial(rates, epoch), None if bar is None else bar.update
+                )
+            }
+            if validation is not None:
+                figures |= _validate(model, session, validation)
+            _record(model.history, figures)
+            model.best_epoch = None
+            if bar is not None:
+                bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
+                bar.set_postfix(figures, refresh=False)
+            if best is not None and figures["val_loss"] < best_loss:
+                best_loss, best_epoch = figures["val_loss"], epoch
+                best.retake()
+            if epoch + 1 < epochs:
+                session.keep()
+            verdict = course.callback() if course.callback else None
+            if (
+                verdict is True
+                or verdict is np.True_
+                or (course.patience and epoch - best_epoch >= course.patience)
+            ):
+                break
+    if best is not None:
+        best.restore()
+        model.best_epoch = earlier + best_epoch + 1
+
+
+def fit(model: Model, X: Any, y: Any, course: Course, validation: Any = None, **lesson_options: Any) -> None:
+    if course.patience and validation is None:
+        raise ValueError(
+            "patience watches the validation loss: pass validation=(X, y) or a fraction such as 0.1"
+        )
+    with model.writing():
+        before, epochs_before = Snapshot(model), len(model.history["loss"])
+        try:
+            lesson, held_out = _read_lessons(
+                model, X, y, validation=validation, settle=True, **lesson_options
+            )
+            if course.epochs == 0:
+                before.restore()
+                return
+            model.use_optimizer(course.optimizer or model.progress.optimizer)
+            session = Session(model, lesson, course.batch_size, before)
+            _run_epochs(model, session, lesson, held_out, course)
+        except Exception:
+            # Ctrl-C is no Exception: it keeps the steps taken so far.
+            if len(model.history["loss"]) == epochs_before:
+                before.restore()
+            raise

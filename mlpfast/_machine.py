@@ -1,0 +1,97 @@
+"""What this machine offers: instruction sets, cores and BLAS."""
+
+import functools
+import math
+import os
+import sys
+from typing import Any
+
+from . import _native
+from ._checks import choice
+from ._version import __version__
+
+MOST_THREADS = 256
+SUPPORTED_ISAS = tuple(isa for isa in _native.ISAS if _native.isa_supported(isa))
+
+
+def current_isa() -> str:
+    wanted = os.environ.get("MLPFAST_ISA")
+    return (
+        choice("MLPFAST_ISA, on this CPU,", wanted.strip().lower(), SUPPORTED_ISAS)
+        if wanted
+        else SUPPORTED_ISAS[0]
+    )
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def _quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """The tightest CPU limit, in cores, of this process's control groups."""
+    limits = [_read(f"{root}/cpu/cpu.cfs_quota_us") + " " + _read(f"{root}/cpu/cpu.cfs_period_us")]
+    groups = ("\n" + _read(membership)).partition("\n0::")[2].partition("\n")[0].split("/")
+    limits += [_read("/".join([root, *groups[:depth], "cpu.max"])) for depth in range(len(groups) + 1)]
+    pairs = [pair for pair in map(str.split, limits) if len(pair) == 2 and pair[0].isdigit()]
+    return min((math.ceil(int(time) / int(period)) for time, period in pairs), default=MOST_THREADS)
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(allowed, _quota(), MOST_THREADS)
+
+
+def default_threads() -> int:
+    # joblib sets this variable in its workers. It may list a count for each level of nesting.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), (int(asked) if asked.isdecimal() else 0) or MOST_THREADS)
+
+
+@functools.cache
+def load_blas() -> tuple[str, str]:
+    """Load our OpenBLAS, which takes some milliseconds, and return its version and kernel."""
+    name = "libmlpfastownblas" + (".dylib" if sys.platform == "darwin" else ".so")
+    return _native.load_blas(os.fsencode(os.path.join(os.path.dirname(_native.MODULE_PATH), "lib", name)))
+
+
+def _cpu_name() -> str:
+    import platform
+    import subprocess
+
+    if sys.platform == "darwin":
+        return subprocess.check_output(
+            ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+        ).strip()
+    names = [
+        line.partition(":")[2]
+        for line in _read("/proc/cpuinfo").splitlines()
+        if line.startswith("model name")
+    ]
+    return names[0].strip() if names else platform.machine()
+
+
+class Info(dict[str, Any]):
+    """A dict that prints one fact a line."""
+
+    def __repr__(self) -> str:
+        shown = {key: ", ".join(value) if isinstance(value, list) else value for key, value in self.items()}
+        return "\n".join(f"{key:<12} {value}" for key, value in shown.items())
+
+
+def info() -> Info:
+    """The version, the CPU, the kernels in use (`isa`) and on offer (`isas`), the BLAS and the default threads."""
+    configuration, kernel = load_blas()
+    return Info(
+        version=__version__,
+        cpu=_cpu_name(),
+        isa=current_isa(),
+        isas=list(SUPPORTED_ISAS),
+        blas=" ".join(configuration.split()[:2]),
+        blas_kernel=kernel,
+        threads=default_threads(),
+    )

@@ -1,0 +1,128 @@
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+
+cdef extern from "mlp.h" nogil:
+    ctypedef enum mlp_status:
+        MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE
+    ctypedef enum mlp_isa:
+        MLP_PORTABLE, MLP_AVX2, MLP_AVX512
+    ctypedef enum mlp_backend:
+        MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE
+    ctypedef enum mlp_output:
+        MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT
+    ctypedef enum mlp_activation:
+        pass
+    const char *MLP_ACTIVATION_NAMES
+    ctypedef enum mlp_loss:
+        MLP_CROSS_ENTROPY, MLP_BINARY_CROSS_ENTROPY, MLP_SQUARED, MLP_ABSOLUTE, MLP_HUBER, MLP_QUANTILE
+        MLP_POISSON
+    ctypedef enum mlp_type:
+        MLP_F32, MLP_F64, MLP_F16, MLP_LONG_DOUBLE, MLP_U8, MLP_U16, MLP_U32, MLP_U64
+        MLP_I8, MLP_I16, MLP_I32, MLP_I64
+    ctypedef enum mlp_answer:
+        MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
+    ctypedef enum mlp_rule:
+        MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM
+
+    ctypedef struct mlp_layer:
+        int inputs, outputs
+        mlp_activation activation
+        double leak, dropout
+        bint output_major
+        ptrdiff_t stride, weights, biases
+
+    ctypedef struct mlp_scaling:
+        const double *offset
+        const double *scale
+        bint keeps_zeros
+
+    ctypedef struct mlp_network:
+        int n_layers
+        mlp_layer *layers
+        mlp_output output
+        mlp_type type
+        mlp_isa isa
+        mlp_backend backend
+        int threads
+        mlp_scaling input_scaling, target_scaling
+        ptrdiff_t length
+        void *parameters
+
+    ctypedef struct mlp_table:
+        const char *data
+        mlp_type type
+        int item
+        bint swapped
+        int64_t rows
+        int columns
+        ptrdiff_t row_stride, column_stride
+        const int64_t *column_offsets
+        const void *row_starts
+        const void *column_indices
+        bint wide_indices
+
+    ctypedef struct mlp_objective:
+        mlp_loss loss
+        const double *parameters
+        double cap
+        const int32_t *labels
+        mlp_table targets
+        double smoothing
+
+    ctypedef struct mlp_request:
+        mlp_answer answer
+        const int64_t *rows
+        int64_t begin, end
+        void *out
+        void **hidden
+        const mlp_objective *objective
+        void *losses
+
+    ctypedef struct mlp_optimizer:
+        mlp_rule rule
+        double beta1, beta2, epsilon, coupled_decay, decoupled_decay, penalty
+        bint nesterov, epsilon_before_correction
+        void *first
+        void *second
+        int64_t steps
+
+    ctypedef struct mlp_lesson:
+        const mlp_table *x
+        const mlp_objective *objective
+        const double *row_weights
+        bint divide_by_batch_weight
+        double loss_scale, gradient_scale
+        const int64_t *order
+        int64_t count
+        const double *rates
+        bint dropout
+        uint64_t seed
+        int64_t first_step
+
+    ctypedef struct mlp_progress:
+        int64_t steps
+        double loss
+
+    ctypedef struct mlp_trainer:
+        pass
+
+    bint mlp_isa_supported(mlp_isa isa)
+    void mlp_set_cores(int cores)
+    const char *mlp_load_blas(const char *path)
+    const char *mlp_blas_version()
+    const char *mlp_blas_kernel()
+    double mlp_multiply_add_loop(mlp_isa isa, int64_t rounds)
+    void mlp_lay_out(mlp_network *net)
+    bint mlp_uses_blas(const mlp_network *net)
+    bint mlp_stays_compressed(const mlp_network *net, const mlp_table *x)
+    mlp_status mlp_column_statistics(double *out, mlp_isa isa, const mlp_table *table, const int64_t *rows,
+                                     int64_t count)
+    mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
+                           const mlp_table *x)
+    mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch)
+    void mlp_trainer_free(mlp_trainer *trainer)
+    int mlp_trainer_tasks(const mlp_trainer *trainer)
+    mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
+                         const mlp_lesson *lesson)
+    void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

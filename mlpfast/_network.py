@@ -1,0 +1,342 @@
+"""The public face of a network."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from . import _checks
+from ._architecture import Architecture, count_parameters
+from ._checks import Array, mismatch
+from ._fit import Course, fit, read_lesson
+from ._inputs import Columns, real_array
+from ._lesson import evaluate
+from ._model import Model
+from ._native import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
+from ._parameters import Gradients, Parameters
+from ._scaling import Scaling
+from ._session import FullBatch
+from ._settings import Activation, Loss, Optimizer, Schedule
+from ._summary import Summary
+from ._targets import check_classes
+
+if TYPE_CHECKING:
+    from ._explain import Explanation
+
+ClassWeight = str | Mapping[Any, float] | Sequence[float] | Array | None
+
+
+class MLP:
+    """A multilayer perceptron: each layer computes `Z = A Wᵀ + 1 bᵀ`, then an activation.
+
+    `sizes` lists the widths from the inputs to the outputs, as in `[784, 128, 10]`.
+
+    - activation: "relu", "leaky_relu", "tanh", "sigmoid", "gelu", "silu", "identity", `LeakyReLU(slope)`,
+      or a list with one for each hidden layer.
+    - output: "softmax" (classes), "sigmoid" (binary or multilabel), "identity" (regression) or "exp" (counts).
+    - dropout: the share of hidden units dropped in training, or a list with one for each hidden layer.
+    - standardize: whether the first fit scales inputs and regression targets. "auto" does so if they are far
+      from order one and the weights are still the random start.
+    - classes: the labels, in the order of the outputs. By default the first fit finds them.
+    - dtype: "float32" or "float64".
+    - seed: fixes the random start, the shuffling and the dropout.
+    - threads: the most that a call may use. By default, the cores that this process may run on.
+    - backend: "auto", "blas", "fused" or "naive": what computes the matrix products.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        activation: Activation | Sequence[Activation] = "relu",
+        output: str = "softmax",
+        dropout: float | Sequence[float] = 0.0,
+        standardize: bool | str = "auto",
+        classes: Any = None,
+        dtype: Any = "float32",
+        seed: int | None = None,
+        threads: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        model = Model(Architecture.checked(sizes, activation, dropout, output, dtype), seed, threads, backend)
+        model.standardize = _checks.flag_or_auto("standardize", standardize)
+        if classes is not None:
+            model.know(replace(model.knowledge, classes=check_classes(classes, model.architecture)))
+        model.draw_weights()
+        self._model = model
+
+    @classmethod
+    def from_weights(
+        cls, weights: Sequence[Any], biases: Sequence[Any], *, output: str | None = None, **options: Any
+    ) -> Self:
+        """A network with copies of these `(outputs, inputs)` matrices and their biases.
+
+        `output` defaults to "softmax", or to "identity" for one output. `options` are the constructor's.
+        """
+        if not isinstance(weights, Sequence | np.ndarray) or len(weights) == 0:
+            raise TypeError(
+                mismatch("weights", "a list with one (outputs, inputs) matrix for each layer", weights)
+            )
+        matrices = [real_array(f"weights[{layer}]", matrix) for layer, matrix in enumerate(weights)]
+        for layer, matrix in enumerate(matrices):
+            if matrix.ndim != 2 or (layer and matrix.shape[1] != matrices[layer - 1].shape[0]):
+                inputs = matrices[layer - 1].shape[0] if layer else "inputs"
+                raise ValueError(f"weights[{layer}] must have shape (outputs, {inputs}), got {matrix.shape}")
+        sizes = [matrices[0].shape[1], *(matrix.shape[0] for matrix in matrices)]
+        net = cls(sizes, output=output or ("softmax" if sizes[-1] > 1 else "identity"), **options)
+        net.weights, net.biases = matrices, biases
+        net._model.drawn_checksum = None
+        return net
+
+    def __repr__(self) -> str:
+        return f"MLP({list(self.sizes)}, output={self.output!r})"
+
+    # What the network is
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._model.architecture.sizes
+
+    @property
+    def output(self) -> str:
+        return self._model.architecture.output
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._model.architecture.dtype
+
+    @property
+    def n_parameters(self) -> int:
+        return count_parameters(self.sizes)
+
+    @property
+    def weights(self) -> Parameters:
+        """`weights[l]` has shape `(sizes[l + 1], sizes[l])`. It is live: edits take effect at the next call."""
+        return Parameters("weights", self._model.weights)
+
+    @weights.setter
+    def weights(self, arrays: Sequence[Any]) -> None:
+        self.weights.assign(arrays)
+
+    @property
+    def biases(self) -> Parameters:
+        """`biases[l]` has shape `(sizes[l + 1],)`, and is live too."""
+        return Parameters("biases", self._model.biases)
+
+    @biases.setter
+    def biases(self, arrays: Sequence[Any]) -> None:
+        self.biases.assign(arrays)
+
+    @property
+    def classes(self) -> Array | None:
+        """The labels in the order of `predict_proba`'s columns; None until they are known, or if there are none."""
+        classes = self._model.knowledge.classes
+        return None if classes is None else classes.copy()
+
+    @property
+    def columns(self) -> Columns | None:
+        """The column names of the DataFrame that the network was first fitted on."""
+        return self._model.knowledge.columns
+
+    @property
+    def input_scaling(self) -> Scaling | None:
+        """The first layer sees `(X - offset) * scale`."""
+        return self._model.knowledge.input_scaling
+
+    @property
+    def target_scaling(self) -> Scaling | None:
+        """The last layer is trained to give `(y - offset) * scale`."""
+        return self._model.knowledge.target_scaling
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """One entry an epoch under "loss" and, with validation, "val_loss" and "val_score"."""
+        return {key: list(curve) for key, curve in self._model.history.items()}
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The epoch of `history`, counted from 1, that the last fit's `patience` went back to."""
+        return self._model.best_epoch
+
+    def summary(self) -> Summary:
+        """A table of each layer's product, parameter counts and shares."""
+        return Summary(self._model.architecture, self.input_scaling, self.target_scaling)
+
+    # Training
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        epochs: int | None = None,
+        batch_size: int = 64,
+        optimizer: Optimizer | None = None,
+        schedule: Schedule | None = None,
+        loss: Loss | None = None,
+        shuffle: bool = True,
+        sample_weight: Any = None,
+        class_weight: ClassWeight = None,
+        label_smoothing: float = 0.0,
+        validation: float | Sequence[Any] | None = None,
+        patience: int | None = None,
+        callback: Callable[[Self], object] | None = None,
+        progress: bool | str = "auto",
+    ) -> Self:
+        """Train on from where the network stands, and return it.
+
+        - epochs: by default 10, or as many as make 2,000 steps if that is more.
+        - optimizer: `SGD(...)` or `Adam(...)`. By default the current one, which is `Adam()` at first.
+        - schedule: `Cosine(warmup)`, `Step(every, factor)`, or a function from this call's progress in [0, 1]
+          to a multiplier of the rate.
+        - loss: by default the output's own. Regression also takes "absolute", `Huber(delta)` and `Quantile(q)`.
+        - sample_weight, class_weight: only their ratios matter. `class_weight` is "balanced", a dict by label
+          or a list in the order of `classes`.
+        - validation: `(X, y)`, `(X, y, sample_weight)`, or the share of rows to hold out.
+        - patience: stop after this many epochs without a lower validation loss, and go back to the best epoch.
+        - callback: called with the network after each epoch; returning True stops the fit.
+        - progress: whether to show a bar. "auto" does on terminals and in notebooks.
+        """
+        if not (callback is None or callable(callback)):
+            raise TypeError(mismatch("callback", "a function that takes the network", callback))
+        after_epoch = None if callback is None else functools.partial(callback, self)
+        course = Course(epochs, batch_size, optimizer, schedule, shuffle, patience, after_epoch, progress)
+        try:
+            fit(
+                self._model,
+                X,
+                y,
+                course,
+                validation,
+                loss=loss,
+                sample_weight=sample_weight,
+                class_weight=class_weight,
+                smoothing=label_smoothing,
+            )
+        finally:
+            self._model.spare_trainer = None
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        batch_size: int = 64,
+        optimizer: Optimizer | None = None,
+        loss: Loss | None = None,
+        shuffle: bool = True,
+        sample_weight: Any = None,
+        class_weight: ClassWeight = None,
+        label_smoothing: float = 0.0,
+        validation: float | Sequence[Any] | None = None,
+    ) -> Self:
+        """One pass over a chunk of a stream: `fit` with `epochs=1`."""
+        course = Course(1, batch_size, optimizer, None, shuffle, None, None, False)
+        fit(
+            self._model,
+            X,
+            y,
+            course,
+            validation,
+            loss=loss,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            smoothing=label_smoothing,
+        )
+        return self
+
+    def gradients(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        loss: Loss | None = None,
+        sample_weight: Any = None,
+        class_weight: ClassWeight = None,
+        label_smoothing: float = 0.0,
+    ) -> Gradients:
+        """The gradient of the mean loss over all of X, without dropout. The network does not change."""
+        model = self._model
+        with model.reading():
+            batch = FullBatch(
+                model, read_lesson(model, X, y, loss, sample_weight, class_weight, label_smoothing)
+            )
+            value = batch.compute()
+        gradients = Gradients(*model.engine.views(batch.gradient))
+        gradients.loss = value
+        return gradients
+
+    # Prediction. One example alone gives one result, without the first axis.
+
+    def predict(self, X: Any) -> Any:
+        """Labels (n,); zeros and ones (n, outputs) for multilabel; values (n, outputs), or (n,) for one."""
+        model = self._model
+        shape = model.architecture
+        if shape.output == "softmax":
+            indices = model.answer(X, LABELS)
+        elif shape.output == "sigmoid":
+            indices = (model.answer(X, LOGITS) > 0).astype(np.int64)
+            if shape.sizes[-1] == 1:
+                indices = indices[..., 0]
+        else:
+            values = model.answer(X, OUTPUTS)
+            if shape.sizes[-1] > 1:
+                return values
+            return values.ravel() if values.ndim == 2 else values[0]
+        return (indices if indices.ndim else indices[()]) if model.labels is None else model.labels[indices]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities (n, classes), or (n, outputs) for multilabel."""
+        model = self._model
+        if model.architecture.output == "softmax":
+            return model.answer(X, OUTPUTS)
+        self._require_sigmoid("predict_proba")
+        yes = model.answer(X, OUTPUTS)
+        return np.concatenate([1 - yes, yes], axis=-1) if self.sizes[-1] == 1 else yes
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`, finite however extreme the logits."""
+        model = self._model
+        if model.architecture.output == "softmax":
+            return model.answer(X, LOG_OUTPUTS)
+        self._require_sigmoid("predict_log_proba")
+        yes = model.answer(X, LOG_OUTPUTS)
+        return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.sizes[-1] == 1 else yes
+
+    def _require_sigmoid(self, method: str) -> None:
+        if self.output != "sigmoid":
+            raise ValueError(
+                f'{method} needs output="softmax" or "sigmoid", but it is "{self.output}"; use predict'
+            )
+
+    def logits(self, X: Any) -> Array:
+        """The last layer's Z, (n, outputs), before the output function and any target scaling is undone."""
+        return self._model.answer(X, LOGITS)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy (for multilabel, of whole rows), or R² averaged over the targets."""
+        lesson = read_lesson(self._model, X, y, None, sample_weight, None, 0.0)
+        return evaluate(self._model, lesson, with_loss=False)[1]
+
+    def activations(self, X: Any) -> list[Array]:
+        """The outputs (n, width) of each hidden layer, without dropout."""
+        x = self._model.read(X)
+        hidden = [np.empty((len(x), width), self.dtype) for width in self.sizes[1:-1]]
+        self._model.predict(x, LABELS, hidden=hidden)
+        return [values[0] for values in hidden] if x.single else hidden
+
+    def jacobian(self, X: Any) -> Array:
+        """The derivatives (n, outputs, inputs) of the outputs by the inputs, both in the user's units.
+
+        A classifier's outputs are its probabilities.
+        """
+        return self._model.answer(X, JACOBIAN)
+
+    def explain(self, x: Any, layer: int = 0, unit: int = 0) -> "Explanation":
+        """Split one neuron's score on one example into what each of its inputs adds, and the bias."""
+        from ._explain import explain
+
+        return explain(self, x, layer, unit)

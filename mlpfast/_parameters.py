@@ -1,0 +1,74 @@
+"""The user's handles on the parameters and their gradients."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from ._checks import Array, mismatch
+from ._inputs import real_array
+
+
+class Parameters(Sequence[Array]):
+    """One live array for each layer. Editing one in place, or assigning to its slot, changes the network."""
+
+    def __init__(self, name: str, views: list[Array]) -> None:
+        self._name, self._views = name, views
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def __iter__(self) -> Iterator[Array]:
+        return (view.view() for view in self._views)
+
+    @overload
+    def __getitem__(self, layer: int) -> Array: ...
+    @overload
+    def __getitem__(self, layer: slice) -> list[Array]: ...
+    def __getitem__(self, layer: int | slice) -> Array | list[Array]:
+        return list(self)[layer] if isinstance(layer, slice) else self._views[layer].view()
+
+    def __setitem__(self, layer: int, values: Any) -> None:
+        self._views[layer][...] = self._checked(layer, values)
+
+    def __add__(self, other: Sequence[Array]) -> list[Array]:
+        return [*self, *other]
+
+    def __repr__(self) -> str:
+        return repr(self._views)
+
+    def assign(self, arrays: Any) -> None:
+        """Replace every layer's values, or none."""
+        if not isinstance(arrays, Sequence | np.ndarray) or len(arrays) != len(self):
+            raise ValueError(
+                mismatch(self._name, f"a list of {len(self)} arrays, one for each layer", arrays)
+            )
+        checked = [self._checked(layer, values) for layer, values in enumerate(arrays)]
+        for view, values in zip(self._views, checked, strict=True):
+            view[...] = values
+
+    def _checked(self, layer: int, given: Any) -> Array:
+        name, view = f"{self._name}[{layer}]", self._views[layer]
+        values = real_array(name, given)
+        if values.shape != view.shape:
+            hint = " (outputs, inputs); transpose it" if values.shape == view.shape[::-1] else ""
+            raise ValueError(f"{name} has shape {values.shape} but must have shape {view.shape}{hint}")
+        with np.errstate(over="ignore"):
+            narrowed = values.astype(view.dtype)
+        if not np.isfinite(narrowed).all():
+            place = np.argwhere(~np.isfinite(narrowed))[0]
+            raise ValueError(
+                f"{name} has {values[tuple(place)]} at {place.tolist()}; it must be finite in {view.dtype}"
+            )
+        return narrowed
+
+
+class _Pair(NamedTuple):
+    weights: list[Array]
+    biases: list[Array]
+
+
+class Gradients(_Pair):
+    """`(weights, biases)`, shaped like the network's; `loss` is the value that they are the gradient of."""
+
+    loss: float

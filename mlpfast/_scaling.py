@@ -1,0 +1,141 @@
+"""When and how inputs and regression targets are brought to order one. docs/training.md states the rule."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import _native
+from ._checks import Array
+from ._inputs import Inputs
+
+LARGE = 4.0
+SMALL = 0.1
+SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`scaled = (raw - offset) * scale`, column by column, in float64."""
+
+    offset: Array
+    scale: Array
+
+    def __post_init__(self) -> None:
+        for field in ("offset", "scale"):
+            values = np.array(getattr(self, field), np.float64)
+            values.flags.writeable = False
+            object.__setattr__(self, field, values)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Scaling, (self.offset, self.scale)
+
+
+class _Columns:
+    """Statistics of each column over some rows."""
+
+    def __init__(self, data: Inputs, isa: str, rows: Array | None) -> None:
+        count = len(data) if rows is None else len(rows)
+        statistics = _sparse_statistics(data, rows) if data.is_sparse else data.table.statistics(isa, rows)
+        self.low, self.high, mean, variance, nonzeros = statistics
+        if not np.isfinite(mean).all():
+            data.require_finite()
+        self.peak = np.maximum(-self.low, self.high)
+        self.range = self.high - self.low
+        self.filled = nonzeros / count
+        # Squares overflow beyond 1e154 and vanish below 1e-154; the range then stands in.
+        self.mean = np.where(np.isfinite(mean), mean, self.low / 2 + self.high / 2)
+        self.deviation = np.where(
+            (variance > 0) & (variance < np.inf), np.sqrt(abs(variance)), self.high / 4 - self.low / 4
+        )
+        self.size = np.hypot(self.mean, self.deviation) / np.sqrt(np.maximum(self.filled, 1 / count))
+
+    def of_order_one(self) -> bool:
+        # Columns that seldom change, like the corners of images, do not count as small.
+        small = (self.range < SMALL) & (self.deviation > self.range / 30) & (self.filled > 0.5)
+        return not ((self.size > LARGE).any() or small.any() or 0 < self.peak.max() < SMALL)
+
+
+def _sparse_statistics(data: Inputs, rows: Array | None) -> Array:
+    matrix = data.values if rows is None else data.values[rows]
+    (count, width), entries = matrix.shape, matrix.indptr[-1]
+    values, columns = matrix.data[:entries].astype(np.float64), matrix.indices[:entries]
+    stored = np.bincount(columns, minlength=width)
+    low, high = np.where(stored < count, 0, np.inf), np.where(stored < count, 0, -np.inf)
+    np.minimum.at(low, columns, values)
+    np.maximum.at(high, columns, values)
+    mean = np.bincount(columns, values, width) / count
+    variance = np.bincount(columns, values * values, width) / count - mean * mean
+    return np.array([low, high, mean, variance, np.bincount(columns, values != 0, width)])
+
+
+def _sample(count: int, rows: Array | None) -> Array | None:
+    """Up to SAMPLE_ROWS of the rows, one from a fixed but irregular place in each of as many stretches."""
+    if count <= SAMPLE_ROWS:
+        return rows
+    jitter = np.arange(SAMPLE_ROWS, dtype=np.int64)
+    _native.shuffle(jitter, 0, 0)
+    picks = ((np.arange(SAMPLE_ROWS) + jitter / SAMPLE_ROWS) * (count / SAMPLE_ROWS)).astype(np.int64)
+    return picks if rows is None else rows[picks]
+
+
+def _refuse_markers(data: Inputs, columns: _Columns) -> None:
+    """A value such as 3e38 marks a missing one; scaling by it would flatten the rest of its column."""
+    for column in np.flatnonzero(columns.peak >= 1e30):
+        if data.is_sparse:
+            values = data.values[:, [column]].toarray().ravel()
+        else:
+            values = data.values[(slice(None), *np.unravel_index(column, data.values.shape[1:]))]
+        sizes = abs(values.astype(np.float64))
+        if np.quantile(sizes[sizes > 0], 0.25, method="lower") < sizes.max() * 1e-20:
+            row = int(sizes.argmax())
+            raise ValueError(
+                f"{data.name} has {values[row]:.3g} at {data.place(row, column)}, over 1e20 times the usual size "
+                "in that column, so it would overflow; fix or drop that row"
+            )
+
+
+def _scaling(offset: Array, spread: Array) -> Scaling:
+    # A constant column becomes zero, and a later change in it stays of order one.
+    return Scaling(offset, 1 / np.where(spread > 1e-300, spread, np.maximum(abs(offset), 1)))
+
+
+def input_scaling(x: Inputs, rows: Array | None, isa: str, forced: bool) -> Scaling | None:
+    with np.errstate(all="ignore"):
+        sample = _sample(len(x) if rows is None else len(rows), rows)
+        columns = _Columns(x, isa, sample)
+        if not forced and columns.of_order_one():
+            return None
+        if sample is not rows:
+            columns = _Columns(x, isa, rows)
+        _refuse_markers(x, columns)
+        peak, zeros = columns.peak, np.zeros_like(columns.peak)
+        has_zeros = x.values.dtype == np.uint8 or columns.filled.mean() <= 0.75
+        if has_zeros and columns.low.min() >= 0 and np.median(peak) >= peak.max() / 2 and len(peak) >= 16:
+            return _scaling(zeros, zeros + peak.max())
+        if x.is_sparse:
+            return _scaling(zeros, np.where(peak > 0, peak, peak.max()))
+        mostly_zero = columns.filled <= 0.5
+        return _scaling(
+            np.where(mostly_zero, 0, columns.mean), np.where(mostly_zero, peak, columns.deviation)
+        )
+
+
+def target_scaling(y: Inputs, rows: Array | None, isa: str, forced: bool, robust: bool) -> Scaling | None:
+    """`robust`: the loss ignores outliers, so the scaling must too."""
+    with np.errstate(all="ignore"):
+        sample = _sample(len(y) if rows is None else len(rows), rows)
+        columns = _Columns(y, isa, sample)
+        centre, spread = columns.mean, columns.deviation
+        if robust:
+            values = (y.values if sample is None else y.values[sample]).astype(np.float64)
+            low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
+            spread = np.where(high > low, (high - low) / 1.349, spread)
+        if not (
+            forced or (np.hypot(centre, spread) > LARGE).any() or ((spread > 0) & (spread < SMALL)).any()
+        ):
+            return None
+        if not robust:
+            columns = _Columns(y, isa, rows)
+            centre, spread = columns.mean, columns.deviation
+            _refuse_markers(y, columns)
+        return _scaling(centre, spread)

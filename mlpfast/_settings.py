@@ -1,0 +1,150 @@
+"""Frozen settings: optimizers, schedules, and the activations and losses that take a number."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._checks import Array, flag, fraction, mismatch, non_negative, number, positive, whole
+
+
+def _check(settings: object, **checks: Callable[[str, Any], object]) -> None:
+    """Replace each field by its checked, plain-Python value."""
+    for field, check in checks.items():
+        value = check(f"{type(settings).__name__}'s {field}", getattr(settings, field))
+        object.__setattr__(settings, field, value)
+
+
+@dataclass(frozen=True)
+class SGD:
+    """Stochastic gradient descent, as PyTorch's `SGD`: `weight_decay` is added to the gradient."""
+
+    lr: float
+    momentum: float = 0.0
+    nesterov: bool = False
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _check(self, lr=non_negative, momentum=fraction, nesterov=flag, weight_decay=non_negative)
+        if self.nesterov and not self.momentum:
+            raise ValueError("SGD's nesterov=True needs a momentum above 0")
+
+    @property
+    def n_moments(self) -> int:
+        return int(self.momentum > 0)
+
+    def rule(self) -> dict[str, Any]:
+        return {
+            "kind": "sgd",
+            "beta1": self.momentum,
+            "nesterov": self.nesterov,
+            "coupled_decay": self.weight_decay,
+        }
+
+
+def _betas(name: str, value: object) -> tuple[float, float]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(mismatch(name, "a pair of numbers in [0, 1)", value))
+    return fraction(f"{name}[0]", value[0]), fraction(f"{name}[1]", value[1])
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Adam, as PyTorch's `AdamW`: each step multiplies the parameters by `1 - lr * weight_decay`."""
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _check(self, lr=non_negative, betas=_betas, eps=positive, weight_decay=non_negative)
+
+    @property
+    def n_moments(self) -> int:
+        return 2
+
+    def rule(self) -> dict[str, Any]:
+        beta1, beta2 = self.betas
+        return {
+            "kind": "adam",
+            "beta1": beta1,
+            "beta2": beta2,
+            "epsilon": self.eps,
+            "decoupled_decay": self.weight_decay,
+        }
+
+
+@dataclass(frozen=True)
+class Cosine:
+    """Rise from zero over the first `warmup` share of the steps, then fall to zero along a cosine."""
+
+    warmup: float = 0.0
+
+    def __post_init__(self) -> None:
+        _check(self, warmup=fraction)
+
+    def __call__(self, progress: float | Array) -> Any:
+        falling = (1 + np.cos(np.pi * (progress - self.warmup) / (1 - self.warmup))) / 2
+        return np.where(progress < self.warmup, progress / (self.warmup or 1), falling)[()]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Multiply the rate by `factor` after every `every` epochs."""
+
+    every: int
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        _check(self, every=lambda name, value: whole(name + " (epochs)", value, 1, 2**62), factor=positive)
+
+
+@dataclass(frozen=True)
+class LeakyReLU:
+    """`z` above zero and `slope * z` below."""
+
+    slope: float = 0.01
+
+    def __post_init__(self) -> None:
+        _check(self, slope=lambda name, value: number(name, value, "a finite number", lambda _: True))
+
+
+@dataclass(frozen=True)
+class Huber:
+    """Half the squared error up to `delta`, in the target's own units, and linear beyond."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        _check(self, delta=positive)
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """The pinball loss, whose minimum is the `q` quantile."""
+
+    q: float = 0.5
+
+    def __post_init__(self) -> None:
+        _check(self, q=lambda name, value: number(name, value, "between 0 and 1", lambda q: 0 < q < 1))
+
+
+Optimizer: TypeAlias = SGD | Adam
+Schedule: TypeAlias = Cosine | Step | Callable[[float], float]
+Activation: TypeAlias = str | LeakyReLU
+Loss: TypeAlias = str | Huber | Quantile
+
+
+def rate_multipliers(schedule: Schedule | None, first: int, count: int, per_epoch: int, total: int) -> Array:
+    """The schedule's value at `count` steps from step `first` of a call that takes `total`."""
+    if schedule is None:
+        return np.ones(count)
+    steps = np.arange(first, first + count)
+    if isinstance(schedule, Step):
+        return schedule.factor ** (steps // per_epoch // schedule.every).astype(float)
+    if isinstance(schedule, Cosine):
+        return np.asarray(schedule(steps / total))
+    values = (np.asarray(schedule(progress))[()] for progress in (steps / total).tolist())
+    return np.array([non_negative("schedule's value", value) for value in values])
