@@ -142,7 +142,7 @@ def _sparse(name: str, matrix: Any, width: int) -> Inputs:
     if matrix.shape[1] != width:
         raise ValueError(f"{name} must have {width} columns, got shape {matrix.shape}")
     index_type = np.int32 if matrix.indptr.dtype == matrix.indices.dtype == np.int32 else np.int64
-    indices, starts = (np.require(part, index_type, "CA") for part in (matrix.indices, matrix.indptr))
+    indices, starts = (np.require(part, index_type, ["C", "A"]) for part in (matrix.indices, matrix.indptr))
     values = np.ascontiguousarray(real_array(name, matrix.data))
     # SciPy lets these arrays be replaced unchecked, and the engine follows them.
     if not (
@@ -206,7 +206,8 @@ def read_inputs(
     elif values.ndim < 2 or math.prod(values.shape[1:]) != width:
         if names is not None or not _is_one_example(values.shape, width, example_shape):
             raise ValueError(
-                f"{name} must have {width} values for each example, as in (n, {width}); got shape {values.shape}"
+                f"{name} must have {width} values for each example, as in (n, {width}); "
+                f"got shape {values.shape}"
             )
         values, single = np.atleast_1d(values)[None], True
     return Inputs(name, values, dense_table(values), single, names)

@@ -65,18 +65,18 @@ def make_lesson(
     output, outputs = model.architecture.output, model.architecture.sizes[-1]
     if smoothing and output not in ("softmax", "sigmoid"):
         raise ValueError(mismatch(f'label_smoothing, for output="{output}",', "0", smoothing))
-    parameters = None
+    name, parameters = str(loss), None
     if isinstance(loss, Huber):
         scaling = model.knowledge.target_scaling
-        loss, parameters = "huber", loss.delta * (scaling.scale if scaling else np.ones(outputs))
+        name, parameters = "huber", loss.delta * (scaling.scale if scaling else np.ones(outputs))
     elif isinstance(loss, Quantile):
-        loss, parameters = "quantile", np.full(outputs, loss.q)
+        name, parameters = "quantile", np.full(outputs, loss.q)
     values = targets.values
     as_indices = targets.are_labels and output == "softmax"
     given = values if as_indices else dense_table(values[:, None] if targets.are_labels else values)
     scale = 1 if output == "softmax" else 1 / outputs
     return Lesson(
-        x, targets, _native.Objective(loss, given, parameters, smoothing, cap), weights, rows, scale, scale
+        x, targets, _native.Objective(name, given, parameters, smoothing, cap), weights, rows, scale, scale
     )
 
 

@@ -84,7 +84,7 @@ class Info(dict[str, Any]):
 
 
 def info() -> Info:
-    """The version, the CPU, the kernels in use (`isa`) and on offer (`isas`), the BLAS and the default threads."""
+    """The version, CPU, kernels in use (`isa`) and on offer (`isas`), BLAS and default thread count."""
     configuration, kernel = load_blas()
     return Info(
         version=__version__,

@@ -84,7 +84,7 @@ class Model:
             self.weights, self.architecture.layers(), strict=True
         ):
             gain = 1 if activation in ("identity", "tanh", "sigmoid") else 2
-            values = random.standard_normal(weights.shape, np.float32)
+            values: Array = random.standard_normal(weights.shape, np.float32)
             values *= np.float32((gain / inputs) ** 0.5)
             weights[...] = values
         self.drawn_checksum = self.checksum()
@@ -156,9 +156,7 @@ class Model:
         for name, arrays in (("weights", self.weights), ("biases", self.biases)):
             for layer, values in enumerate(arrays):
                 for place in np.argwhere(~np.isfinite(values))[:1]:
-                    raise ValueError(
-                        f"{name}[{layer}] has {values[tuple(place)]} at {place.tolist()}; it must be finite"
-                    )
+                    raise ValueError(f"{name}[{layer}] has {values[tuple(place)]} at {place.tolist()}")
 
 
 class Snapshot:

@@ -35,7 +35,7 @@ class MLP:
 
     - activation: "relu", "leaky_relu", "tanh", "sigmoid", "gelu", "silu", "identity", `LeakyReLU(slope)`,
       or a list with one for each hidden layer.
-    - output: "softmax" (classes), "sigmoid" (binary or multilabel), "identity" (regression) or "exp" (counts).
+    - output: "softmax" (classes), "sigmoid" (binary, multilabel), "identity" (regression) or "exp" (counts).
     - dropout: the share of hidden units dropped in training, or a list with one for each hidden layer.
     - standardize: whether the first fit scales inputs and regression targets. "auto" does so if they are far
       from order one and the weights are still the random start.
@@ -113,7 +113,7 @@ class MLP:
 
     @property
     def weights(self) -> Parameters:
-        """`weights[l]` has shape `(sizes[l + 1], sizes[l])`. It is live: edits take effect at the next call."""
+        """`weights[l]` has shape `(sizes[l + 1], sizes[l])`. It is live: edits take effect at once."""
         return Parameters("weights", self._model.weights)
 
     @weights.setter
@@ -131,7 +131,7 @@ class MLP:
 
     @property
     def classes(self) -> Array | None:
-        """The labels in the order of `predict_proba`'s columns; None until they are known, or if there are none."""
+        """The labels in the order of `predict_proba`'s columns; None until a classifier knows them."""
         classes = self._model.knowledge.classes
         return None if classes is None else classes.copy()
 
@@ -191,11 +191,11 @@ class MLP:
         - optimizer: `SGD(...)` or `Adam(...)`. By default the current one, which is `Adam()` at first.
         - schedule: `Cosine(warmup)`, `Step(every, factor)`, or a function from this call's progress in [0, 1]
           to a multiplier of the rate.
-        - loss: by default the output's own. Regression also takes "absolute", `Huber(delta)` and `Quantile(q)`.
+        - loss: by default the output's own. Regression also takes "absolute", `Huber(delta)`, `Quantile(q)`.
         - sample_weight, class_weight: only their ratios matter. `class_weight` is "balanced", a dict by label
           or a list in the order of `classes`.
         - validation: `(X, y)`, `(X, y, sample_weight)`, or the share of rows to hold out.
-        - patience: stop after this many epochs without a lower validation loss, and go back to the best epoch.
+        - patience: stop after this many epochs without a lower validation loss, and go back to the best.
         - callback: called with the network after each epoch; returning True stops the fit.
         - progress: whether to show a bar. "auto" does on terminals and in notebooks.
         """

@@ -89,8 +89,8 @@ def _refuse_markers(data: Inputs, columns: _Columns) -> None:
         if np.quantile(sizes[sizes > 0], 0.25, method="lower") < sizes.max() * 1e-20:
             row = int(sizes.argmax())
             raise ValueError(
-                f"{data.name} has {values[row]:.3g} at {data.place(row, column)}, over 1e20 times the usual size "
-                "in that column, so it would overflow; fix or drop that row"
+                f"{data.name} has {values[row]:.3g} at {data.place(row, int(column))}, over 1e20 times "
+                "the usual size in that column, so it would overflow; fix or drop that row"
             )
 
 

@@ -106,7 +106,7 @@ class Session:
         that many steps of this epoch, and `advance` hears how many have been taken.
         """
         model, progress, batch = self._model, self._model.progress, self.batch_size
-        moments = dict(zip(("first", "second"), progress.moments, strict=False))
+        moments: dict[str, Any] = dict(zip(("first", "second"), progress.moments, strict=False))
         rule = _native.Rule(model.engine, steps=progress.optimizer_steps, **moments, **self._rule)
         self._trainer.loss = 0
         done = 0
@@ -155,6 +155,7 @@ class Session:
         finally:
             model.know(restored)
         raise DivergenceError(
-            f"training diverged in epoch {self._epochs_kept + 1} with a learning rate of {rate:g}: the loss or the "
-            "weights overflowed. The network keeps its weights from before that epoch. Try a lower rate."
+            f"training diverged in epoch {self._epochs_kept + 1} with a learning rate of {rate:g}: the "
+            "loss or the weights overflowed. The network keeps its weights from before that epoch. "
+            "Try a lower rate."
         )

@@ -143,7 +143,7 @@ def rate_multipliers(schedule: Schedule | None, first: int, count: int, per_epoc
         return np.ones(count)
     steps = np.arange(first, first + count)
     if isinstance(schedule, Step):
-        return schedule.factor ** (steps // per_epoch // schedule.every).astype(float)
+        return np.asarray(schedule.factor ** (steps // per_epoch // schedule.every))
     if isinstance(schedule, Cosine):
         return np.asarray(schedule(steps / total))
     values = (np.asarray(schedule(progress))[()] for progress in (steps / total).tolist())

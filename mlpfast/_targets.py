@@ -71,8 +71,8 @@ def _first_classes(name: str, labels: Array, count: int) -> Array:
     if kind == "f" and (labels != np.floor(labels)).any():
         row = np.argmax(labels != np.floor(labels))
         raise ValueError(
-            f"{name} must hold class labels, but row {row} is {labels[row]}; for regression, make the network "
-            'with output="identity"'
+            f"{name} must hold class labels, but row {row} is {labels[row]}; for regression, make the "
+            'network with output="identity"'
         )
     if kind == "b" and count == 2:
         return np.array([False, True])
@@ -86,8 +86,8 @@ def _first_classes(name: str, labels: Array, count: int) -> Array:
             else "give it one output a class"
         )
         raise ValueError(
-            f"{name} has {len(found)} different labels, {reprlib.repr(found.tolist())}, but the network tells "
-            f"{count} classes apart; {fix}"
+            f"{name} has {len(found)} different labels, {reprlib.repr(found.tolist())}, but the network "
+            f"tells {count} classes apart; {fix}"
         )
     return found
 
@@ -108,8 +108,8 @@ def _indices(name: str, labels: Array, classes: Array) -> Array:
     if not known.all():
         row = np.argmin(known)
         raise ValueError(
-            f"{name} has the label {labels[row].item()!r} at row {row}, which is not among the network's classes "
-            f"{reprlib.repr(classes.tolist())}"
+            f"{name} has the label {labels[row].item()!r} at row {row}, which is not among the "
+            f"network's classes {reprlib.repr(classes.tolist())}"
         )
     return indices
 
@@ -138,8 +138,8 @@ def _check_numbers(name: str, values: Array, output: str) -> None:
         sums = values.sum(axis=1, dtype=np.float64)
         for row in np.flatnonzero(abs(sums - 1) > 2e-3)[:1]:
             raise ValueError(
-                f"each row of {name} must sum to 1, but row {row} sums to {sums[row]:.6g}; for several labels at "
-                'once, make the network with output="sigmoid"'
+                f"each row of {name} must sum to 1, but row {row} sums to {sums[row]:.6g}; for several "
+                'labels at once, make the network with output="sigmoid"'
             )
 
 
