@@ -24,6 +24,7 @@ from ._targets import check_classes
 
 if TYPE_CHECKING:
     from ._explain import Explanation
+    from ._files import FilePath
 
 ClassWeight = str | Mapping[Any, float] | Sequence[float] | Array | None
 
@@ -340,3 +341,34 @@ class MLP:
         from ._explain import explain
 
         return explain(self, x, layer, unit)
+
+    # Files and other libraries. Their modules load on first use.
+
+    @classmethod
+    def _holding(cls, model: Model) -> Self:
+        net = cls.__new__(cls)
+        net._model = model
+        return net
+
+    def save(self, path: "FilePath") -> None:
+        """Write the network and its training state to one safetensors file, atomically."""
+        from ._state import save
+
+        save(self._model, path)
+
+    @classmethod
+    def load(cls, path: "FilePath", *, threads: int | None = None, backend: str = "auto") -> Self:
+        """Read a file that `save` wrote. No code in it can run."""
+        from ._state import load
+
+        return cls._holding(load(path, threads, backend))
+
+    def __getstate__(self) -> dict[str, Any]:
+        from ._state import to_pickle
+
+        return {**vars(self), "_model": to_pickle(self._model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ._state import from_pickle
+
+        vars(self).update(state, _model=from_pickle(state["_model"]))
