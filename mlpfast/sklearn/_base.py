@@ -1,0 +1,276 @@
+"""What the two estimators share: parameters, validation, the course of a fit, prediction and pickling."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from .._checks import Array, mismatch, whole
+from .._lesson import Lesson
+from .._native import OUTPUTS
+from .._targets import Targets
+from ._data import Data, require_weight, split
+from ._network import Network, Settings
+from ._solvers import Descent, descend, run_lbfgs
+
+ADDED_CONSTRAINTS = {
+    "dropout": [Interval(Real, 0, 1, closed="left")],
+    "n_jobs": [
+        None,
+        Interval(Integral, 1, None, closed="left"),
+        Interval(Integral, None, -1, closed="right"),
+    ],
+}
+SPARSE_FORMATS = ["csr", "csc"]
+FLOATS = (np.float64, np.float32)
+# What one solver records and another would leave stale.
+RECORDS = ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "_optimizer")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
+    solver: str = "adam"
+    alpha: float = 1e-4
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 1e-3
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: int | np.random.RandomState | None = None
+    tol: float = 1e-4
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10
+    max_fun: int = 15000
+    dropout: float = 0.0
+    n_jobs: int | None = None
+
+    _numeric_targets: ClassVar[bool]
+    if TYPE_CHECKING:
+        # Fitted state. At run time it is not among the fields, which are the parameters.
+        coefs_: list[Array] = field(init=False)
+        intercepts_: list[Array] = field(init=False)
+        _network: Network | None = field(init=False)
+        _optimizer: Descent | None = field(init=False)
+    else:
+        _network = _optimizer = None
+
+    @abstractmethod
+    def _read_targets(self, y: Any, fresh: bool, incremental: bool) -> Targets:
+        """`fresh` says that this fit starts from new weights."""
+
+    @abstractmethod
+    def _last_layer(self, targets: Targets) -> tuple[int, str]:
+        """`n_outputs_` and `out_activation_`."""
+
+    def _weigh_classes(self, data: Data, held_out: Data | None) -> None:
+        """Fold any class weights into the rows' weights."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+        """Train on X and y, from new weights unless `warm_start` is set.
+
+        With `early_stopping=True`, `X_val` and `y_val` are the validation set, and all of X trains.
+        """
+        return self._fit(X, y, sample_weight, X_val, y_val, incremental=False)
+
+    @contextlib.contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        before = self.__dict__.copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, incremental: bool) -> Self:
+        fresh = not (hasattr(self, "coefs_") and (self.warm_start or incremental))
+        with self._undone_on_error():
+            if fresh or not incremental:
+                self._validate_params()
+            self._check_combination(X_val, y_val, incremental)
+            data = self._read(X, y, sample_weight, fresh, incremental)
+            held_out = None if X_val is None else self._read(X_val, y_val, None, False, True)
+            self._weigh_classes(data, held_out)
+            random = check_random_state(self.random_state)
+            network = self._new_network(data, random) if fresh else self._resumed_network(data)
+            lessons = self._lessons(network, data, held_out, random)
+            if fresh:
+                self._train(network, *lessons, random, incremental)
+        if not fresh:
+            # The weights change in place, so after an error the records must stay as far on as they are.
+            self._train(network, *lessons, random, incremental)
+        return self
+
+    def _check_combination(self, X_val: Any, y_val: Any, incremental: bool) -> None:
+        lbfgs = self.solver == "lbfgs"
+        if incremental and self.early_stopping and not lbfgs:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        if self.dropout and lbfgs:
+            raise ValueError("dropout needs solver='adam' or 'sgd': lbfgs needs a loss without noise.")
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be passed together.")
+        if X_val is not None and (lbfgs or not self.early_stopping):
+            raise ValueError("X_val and y_val need early_stopping=True, and solver='adam' or 'sgd'.")
+
+    def _is_plain(self, X: Any, y: Any) -> bool:
+        """Whether scikit-learn's slow validation would pass these silently and unchanged."""
+        return (
+            type(X) is type(y) is np.ndarray
+            and X.dtype in FLOATS
+            and y.dtype.kind in "biuf"
+            and y.ndim == 1
+            and X.shape == (len(y), getattr(self, "n_features_in_", None))
+            and len(y) > 0
+            and not hasattr(self, "feature_names_in_")
+            and bool(np.isfinite([X.min(), X.max(), y.min(), y.max()]).all())
+        )
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, fresh: bool, incremental: bool) -> Data:
+        if fresh or not self._is_plain(X, y):
+            options = {"multi_output": True, "y_numeric": self._numeric_targets}
+            X, y = validate_data(
+                self, X, y, reset=fresh, accept_sparse=SPARSE_FORMATS, dtype=FLOATS, **options
+            )
+            if y.ndim == 2 and y.shape[1] == 1:
+                y = column_or_1d(y.toarray() if hasattr(y, "toarray") else y, warn=True)
+        if isinstance(X, np.ndarray) and X.strides[1] > X.itemsize:
+            X = np.ascontiguousarray(X)  # a DataFrame's layout would cost a cache miss for each value
+        if sample_weight is not None:
+            sample_weight = np.require(_check_sample_weight(sample_weight, X), np.float64, ["C", "A"])
+        return Data(X, self._read_targets(y, fresh, incremental), sample_weight)
+
+    def _hidden_sizes(self) -> list[int]:
+        given = self.hidden_layer_sizes
+        sizes = list(given) if hasattr(given, "__iter__") else [given]
+        if any(isinstance(size, Real) and size <= 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
+        return [whole(f"hidden_layer_sizes[{layer}]", size, 1) for layer, size in enumerate(sizes)]
+
+    def _settings(self) -> Settings:
+        return self.activation, self.out_activation_, self.dropout, self.n_jobs
+
+    def _adopt(self, network: Network) -> Network:
+        self._network = network
+        self.coefs_, self.intercepts_ = network.lists()
+        self.n_layers_, self.n_outputs_ = len(network.sizes), network.sizes[-1]
+        return network
+
+    def _new_network(self, data: Data, random: np.random.RandomState) -> Network:
+        outputs, self.out_activation_ = self._last_layer(data.targets)
+        network = Network([data.X.shape[1], *self._hidden_sizes(), outputs], data.X.dtype, self._settings())
+        network.draw(random)
+        for name in RECORDS:
+            self.__dict__.pop(name, None)
+        self.t_ = 0
+        return self._adopt(network)
+
+    def _resumed_network(self, data: Data) -> Network:
+        network = old = self._network
+        if network is None or not network.holds(self.coefs_, self.intercepts_, self._settings()):
+            network = self._adopt(Network.copied(self.coefs_, self.intercepts_, self._settings()))
+            if old is not None:
+                network.recall(old.memory())
+        self.__dict__.setdefault("t_", 0)
+        self.__dict__.setdefault("_no_improvement_count", 0)
+        if len(self._hidden_sizes()) != len(network.sizes) - 2:
+            expected = f"{tuple(network.sizes[1:-1])}, as in coefs_, to go on training"
+            raise ValueError(mismatch("hidden_layer_sizes", expected, self.hidden_layer_sizes))
+        outputs, out_activation = self._last_layer(data.targets)
+        if (outputs, out_activation) != (network.sizes[-1], self.out_activation_):
+            raise ValueError(
+                f"y and the loss need {outputs} {out_activation} output(s), but the fitted network has "
+                f"{network.sizes[-1]} {self.out_activation_} output(s)."
+            )
+        return network
+
+    def _lessons(
+        self, network: Network, data: Data, held_out: Data | None, random: np.random.RandomState
+    ) -> tuple[Lesson, Lesson | None]:
+        lesson, validation = data.lesson(network.model), None
+        if held_out is not None:
+            if held_out.targets.values.shape[1:] != data.targets.values.shape[1:]:
+                raise ValueError("y_val must have as many columns as y.")
+            validation = held_out.lesson(network.model)
+        elif self.early_stopping and self.solver != "lbfgs":
+            lesson, validation = split(lesson, self.validation_fraction, random)
+        require_weight(lesson, "training")
+        if validation is not None:
+            if len(validation) < 2:
+                cure = "'validation_fraction' or the size of your dataset" if held_out is None else "X_val"
+                raise ValueError(f"The validation set is too small. Increase {cure}.")
+            require_weight(validation, "validation")
+        return lesson, validation
+
+    def _train(
+        self,
+        network: Network,
+        lesson: Lesson,
+        validation: Lesson | None,
+        random: np.random.RandomState,
+        incremental: bool,
+    ) -> None:
+        with network.model.writing():
+            if self.solver == "lbfgs":
+                run_lbfgs(self, network, lesson)
+            else:
+                descend(self, network.model, lesson, validation, random, incremental)
+        if not incremental:
+            network.model.spare_trainer = None
+
+    def _current(self) -> Network:
+        """A network that computes what the estimator's attributes now say."""
+        network = self._network
+        if network is None:
+            check_is_fitted(self, "coefs_")
+            return Network.copied(self.coefs_, self.intercepts_, self._settings())
+        if network.holds(self.coefs_, self.intercepts_, self._settings()):
+            return network
+        return network.stand_in(self.coefs_, self.intercepts_, self._settings())
+
+    def _answer(self, network: Network, X: Any, answer: int) -> Array:
+        out = None
+        if type(X) is np.ndarray and X.ndim == 2 and len(X) and "feature_names_in_" not in self.__dict__:
+            # The engine declines whatever is amiss, and scikit-learn's validation then words the error.
+            out = network.model.engine.try_plain_array(X if X.dtype.kind != "i" else X.astype(float), answer)
+        if out is None:
+            X = validate_data(self, X, reset=False, accept_sparse=SPARSE_FORMATS)
+            out = network.model.answer(X, answer)
+        if answer == OUTPUTS and X.dtype is not out.dtype:
+            return out.astype(np.promote_types(X.dtype, out.dtype), copy=False)
+        return out
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if (network := state.pop("_network", None)) is not None:
+            state["_memory"] = network.memory()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        memory = self.__dict__.pop("_memory", None)
+        if memory is not None:
+            # Arrays that the user left misshapen still load; their first use names the fault.
+            with contextlib.suppress(TypeError, ValueError):
+                self._adopt(Network.copied(self.coefs_, self.intercepts_, self._settings())).recall(memory)
