@@ -1,0 +1,17 @@
+"""Pictures of what a network holds and how it does. Needs matplotlib: the `plot` extra.
+
+A function that draws one panel takes and returns `ax`; one that draws several takes and returns `fig`.
+Without one it makes a new pyplot figure. Nothing is shown or saved.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        'plots need matplotlib, the plot extra: run `pip install ".[plot]"` in the checkout'
+    ) from error
+
+from ._neurons import explanation, parameter_shares, templates
+from ._results import confusion_matrix, learning_curves, mistakes
+
+__all__ = ["confusion_matrix", "explanation", "learning_curves", "mistakes", "parameter_shares", "templates"]
