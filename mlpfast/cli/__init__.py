@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import demo, info
+from . import bench, demo, evaluate, export, info, inspect, predict, train
 
-_SUBCOMMANDS = (demo, info)
+_SUBCOMMANDS = (demo, train, evaluate, predict, inspect, export, bench, info)
 # What the library raises for bad input or a bad environment. Anything else is a bug and keeps its traceback.
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, FloatingPointError)
 

@@ -5,11 +5,11 @@ import os
 import statistics
 import time
 import timeit
-from collections.abc import Callable
-from typing import Any
 
 import mlpfast
 from mlpfast import datasets
+
+from . import _common, _data
 
 HIDDEN_UNITS = 128
 LEARNING_RATE = 0.5
@@ -17,14 +17,8 @@ BATCH_SIZE = 64
 EPOCHS = 30
 _PREDICTION_RUNS = 9
 
-_NAMED_DATA: dict[str, tuple[str, Callable[[], datasets.Splits]]] = {
-    "sample": ("a small sample of MNIST; '--data mnist' uses all of it", datasets.load_mnist_sample),
-    "mnist": ("MNIST", datasets.load_mnist),
-    "fashion-mnist": ("Fashion-MNIST", datasets.load_fashion_mnist),
-}
 
-
-def register(subparsers: "argparse._SubParsersAction[Any]") -> None:
+def register(subparsers: _common.Subparsers) -> None:
     parser = subparsers.add_parser(
         "demo",
         help="train 784-128-10 on handwritten digits",
@@ -54,14 +48,13 @@ def run(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     net.fit(X, y, epochs=args.epochs, batch_size=BATCH_SIZE, optimizer=mlpfast.SGD(lr=LEARNING_RATE))
     fit_seconds = time.perf_counter() - start
-    accuracy = net.score(X_test, y_test)
+    _, accuracy = _common.measure(net, X_test, y_test)
     predict_seconds = statistics.median(
         timeit.repeat(lambda: net.predict_proba(X_test), number=1, repeat=_PREDICTION_RUNS)
     )
 
-    errors = round((1 - accuracy) * len(X_test))
     print(f"\n{net.summary()}\n")
-    print(f"Test accuracy: {accuracy:.4f} ({errors:,} errors in {len(X_test):,})")
+    print(f"Test {accuracy}")
     print(
         f"Training:      {args.epochs * len(X) / fit_seconds:,.0f} examples/s "
         f"({fit_seconds:.2f} s; epochs {args.epochs}, batch {BATCH_SIZE}, SGD at {LEARNING_RATE})"
@@ -70,9 +63,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _load(data: str) -> tuple[str, datasets.Splits]:
-    if named := _NAMED_DATA.get(data.lower().replace("_", "-")):
+    if named := _data.named(data):
         title, load = named
         return title, load()
     if not os.path.exists(os.path.expanduser(data)):
-        raise ValueError(f"--data must be {', '.join(_NAMED_DATA)} or a folder that exists, got {data!r}")
+        raise ValueError(f"--data must be {', '.join(_data.NAMED)} or a folder that exists, got {data!r}")
     return data, datasets.load_idx_folder(data)

@@ -1,0 +1,83 @@
+"""``mlpfast inspect``: a model's summary and pictures, or the counts for bare sizes."""
+
+import argparse
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from mlpfast import MLP
+from mlpfast._architecture import Architecture, check_sizes
+from mlpfast._summary import Summary
+
+from . import _common, _data
+
+
+def register(subparsers: _common.Subparsers) -> None:
+    parser = _common.add_command(
+        subparsers,
+        "inspect",
+        "show a model's layers and draw what it has learnt",
+        "Bare sizes, such as 784-32-32-32-10, give the counts of a network that does not exist yet.",
+    )
+    parser.add_argument("model", metavar="MODEL|SIZES", help="a saved model, or layer sizes")
+    parser.add_argument(
+        "--plots",
+        type=_common.user_path,
+        metavar="FOLDER",
+        help="write PNGs here: the parameters' shares, the templates and the learning curves",
+    )
+    parser.add_argument(
+        "--data",
+        metavar="DATA",
+        help=f"with --plots, add an explanation, the confusion matrix and the mistakes on: {_data.HELP}",
+    )
+    _data.add_divide_option(parser)
+    parser.set_defaults(run=run)
+
+
+def _draw(args: argparse.Namespace, sizes: tuple[int, ...], net: MLP | None) -> list[Path]:
+    from mlpfast import plot  # isort: skip (first: its error names the extra)
+    from matplotlib import pyplot
+
+    drawings: dict[str, Callable[[], Any]] = {"parameter_shares": lambda: plot.parameter_shares(sizes)}
+    if net:
+        drawings["templates"] = lambda: plot.templates(net)
+        if net.history["loss"]:
+            drawings["learning_curves"] = lambda: plot.learning_curves(net)
+        if args.data:
+            _, X, y = _data.load_for_scoring(net, args.data, args.divide)
+            drawings["explanation"] = lambda: plot.explanation(net.explain(X[:1]))
+            if net._model.architecture.n_classes:
+                drawings["confusion_matrix"] = lambda: plot.confusion_matrix(net, X, y)
+                drawings["mistakes"] = lambda: plot.mistakes(net, X, y)
+    pyplot.switch_backend("agg")
+    args.plots.mkdir(parents=True, exist_ok=True)
+    paths = [args.plots / f"{name}.png" for name in drawings]
+    for path, draw in zip(paths, drawings.values(), strict=True):
+        figure = draw().figure
+        figure.savefig(path, dpi=150)
+        pyplot.close(figure)
+    return paths
+
+
+def run(args: argparse.Namespace) -> None:
+    path, net = _common.user_path(args.model), None
+    if not path.is_file() and (bare := _common.parse_sizes(args.model)):
+        output = "softmax" if check_sizes(bare)[-1] > 1 else "identity"
+        summary = Summary(Architecture.checked(bare, "relu", 0.0, output, "float32"))
+    else:
+        net = MLP.load(path)
+        summary = net.summary()
+    if args.data and not (args.plots and net):
+        raise ValueError("--data adds pictures of a saved model: it needs a MODEL and --plots FOLDER")
+    shape = summary.architecture
+    plots = _draw(args, shape.sizes, net) if args.plots else []
+    facts = {
+        "sizes": shape.sizes,
+        "output": shape.output,
+        "parameters": summary.n_parameters,
+        "layers": [{"weights": m * n, "biases": n} for m, n in pairwise(shape.sizes)],
+        "plots": list(map(str, plots)),
+    }
+    _common.report(args, facts, [str(summary), *(f"Drew {path}" for path in plots)])

@@ -1,0 +1,250 @@
+"""The commands train, evaluate, predict, inspect and export."""
+
+import json
+import shlex
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mlpfast
+from mlpfast import MLP
+from mlpfast.cli import _data, main
+
+(X, y), (X_test, y_test) = mlpfast.datasets.load_mnist_sample()
+TABLE = np.random.default_rng(0).normal(size=(60, 3))
+LABELS = np.where(TABLE[:, 0] > 0, "sí", "no")
+
+
+def as_bytes(pixels):
+    return np.uint8(pixels * 255 + 0.5).reshape(-1, 28, 28)
+
+
+@pytest.fixture(scope="module")
+def net():
+    return MLP([784, 32, 10], seed=0).fit(X, y, epochs=5, optimizer=mlpfast.SGD(0.3))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, net):
+    monkeypatch.chdir(tmp_path)
+    net.save("digits.st")
+    np.savez("table.npz", X=TABLE, y=LABELS)
+    Image.fromarray(255 - as_bytes(X_test[0])[0]).resize((140, 140)).save("seven.png")
+
+
+@pytest.fixture
+def run(capsys):
+    def stdout_of(line):
+        status = main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert status == 0, err
+        return json.loads(out) if "--json" in line else out
+
+    return stdout_of
+
+
+@pytest.fixture
+def error(capsys):
+    def message_of(line):
+        assert main(shlex.split(line)) != 0
+        out, err = capsys.readouterr()
+        assert not out
+        (message,) = err.splitlines()
+        return message
+
+    return message_of
+
+
+def test_train_saves_what_the_api_would(run):
+    facts = run(
+        "train sample --sizes 784-16-10 --activation tanh --dropout 0.1 --epochs 2 --batch-size 50 "
+        "--optimizer sgd --lr 0.2 --momentum 0.5 --weight-decay 1e-4 --cosine --validation 0.1 --patience 1 "
+        "--seed 3 --json"
+    )
+    expected = MLP([784, 16, 10], activation="tanh", dropout=0.1, seed=3).fit(
+        X,
+        y,
+        epochs=2,
+        batch_size=50,
+        optimizer=mlpfast.SGD(0.2, 0.5, weight_decay=1e-4),
+        schedule=mlpfast.Cosine(),
+        validation=0.1,
+        patience=1,
+    )
+    np.testing.assert_array_equal(MLP.load("model.safetensors").logits(X_test), expected.logits(X_test))
+    assert facts["test"]["accuracy"] == expected.score(X_test, y_test)
+    assert facts["history"] == expected.history
+
+
+def test_progress_goes_to_stderr(capsys):
+    assert main(["train", "table.npz", "--epochs", "2"]) == 0
+    out, err = capsys.readouterr()
+    assert err.startswith("epoch 1: loss")
+    assert "3-128-2" in out
+    assert "loss" not in out
+    assert main(["train", "table.npz", "--quiet", "--force"]) == 0
+    assert not capsys.readouterr().err
+
+
+def test_text_labels_come_back(run):
+    run("train table.npz -o m")
+    assert run("evaluate m table.npz --json") == {"part": "all", "examples": 60, "accuracy": 1, "errors": 0}
+    assert [answer["prediction"] for answer in run("predict m table.npz --json")["predictions"]] == list(
+        LABELS
+    )
+    np.save("one.npy", TABLE[0])
+    assert run("predict m one.npy").split("\t")[:2] == ["one.npy[0]", LABELS[0]]
+
+
+@pytest.mark.parametrize(
+    ("head", "targets", "key"),
+    [
+        ("identity", TABLE[:, 0] * 100, "r2"),
+        ("identity", TABLE[:, :2], "r2"),
+        ("sigmoid", TABLE[:, :2] > 0, "accuracy"),
+        ("sigmoid", np.char.encode(LABELS), "accuracy"),
+        ("softmax", np.eye(3)[TABLE.argmax(axis=1)], "accuracy"),
+        ("softmax", TABLE.argmax(axis=1)[:, None] + 1.0, "accuracy"),
+    ],
+)
+def test_the_sizes_follow_the_targets(head, targets, key, run):
+    np.savez_compressed("data.npz", x_train=TABLE, Y_train=targets, x_test=TABLE, y_test=targets)
+    assert run(f"train data.npz --head {head} -o m --json")["test"][key] > 0.95
+    assert len(run("predict m data.npz").splitlines()) == 60
+    assert len(run("predict m data.npz --json")["predictions"]) == 60
+
+
+def test_an_idx_folder_keeps_its_image_shape(run):
+    Path("idx").mkdir()
+    for part in ("train", "t10k"):
+        Path(f"idx/{part}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4I", 0x803, 2, 3, 5) + bytes(range(30))
+        )
+        Path(f"idx/{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 2) + b"\0\1")
+    run("train idx --epochs 1 -o m")
+    assert MLP.load("m").explain(np.ones(15)).shape == (3, 5)
+
+
+def test_evaluate_and_predict_agree_with_the_api(run, net):
+    assert run("evaluate digits.st sample --json")["accuracy"] == net.score(X_test, y_test)
+    assert run("predict digits.st seven.png seven.png").count("seven.png\t7\t") == 2
+    np.save("rows.npy", X_test[:3])
+    answers = run("predict digits.st rows.npy --json")["predictions"]
+    assert [answer["probabilities"] for answer in answers] == net.predict_proba(X_test[:3]).tolist()
+
+
+def test_bytes_and_unit_pixels_are_never_mixed_up(run, error, net):
+    np.savez("keras.npz", x_train=as_bytes(X), y_train=y, x_test=as_bytes(X_test), y_test=y_test)
+    accuracy = run("train keras.npz --epochs 2 -o bytes.st --json")["test"]["accuracy"]
+    assert run("evaluate bytes.st sample --json")["accuracy"] == pytest.approx(accuracy, abs=0.002)
+    (answer,) = run("predict bytes.st seven.png --json")["predictions"]
+    assert answer["prediction"] == 7
+    assert answer["probability"] > 0.8
+    assert "--divide 255" in error("evaluate digits.st keras.npz")
+    assert run("evaluate digits.st keras.npz --divide 255 --json")["accuracy"] == net.score(X_test, y_test)
+
+
+@pytest.mark.parametrize("sizes", ["784-32-32-32-10", "784,32,32,32,10", "'[784, 32, 32, 32, 10]'"])
+def test_inspect_counts_bare_sizes(sizes, run):
+    assert run(f"inspect {sizes}") == f"{MLP([784, 32, 32, 32, 10]).summary()}\n"
+    assert run(f"inspect {sizes} --json")["parameters"] == 27_562
+
+
+def test_inspect_writes_the_pictures(run):
+    run("train table.npz --sizes 3-2 --epochs 1 -o m")
+    paths = run("inspect m --plots new/plots --data table.npz --json")["plots"]
+    assert sorted(Path(path).stem for path in paths) == sorted(mlpfast.plot.__all__)
+    for path in paths:
+        with Image.open(path) as picture:
+            assert np.ptp(picture.convert("L")) == 255
+
+
+@pytest.mark.parametrize(("name", "method"), [("model.c", "to_c"), ("model.onnx", "to_onnx")])
+def test_export_writes_what_the_api_would(name, method, run, net):
+    Path("api").mkdir()
+    getattr(net, method)(f"api/{name}")
+    run(f"export digits.st {name}")
+    assert Path(name).read_bytes() == Path("api", name).read_bytes()
+
+
+@pytest.mark.parametrize("line", ["train table.npz -o mine.c", "export digits.st mine.c"])
+def test_a_file_is_replaced_only_by_force(line, run, error):
+    Path("mine.c").write_bytes(b"mine")
+    assert "--force" in error(line)
+    assert Path("mine.c").read_bytes() == b"mine"
+    run(f"{line} --force")
+    assert Path("mine.c").read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train minst", "'minst'"),
+        ("train seven.png", "not a NumPy file"),
+        ("train table.npz --sizes 128", "784-128-10"),
+        ("train table.npz --sizes 4-2", "must start with 3"),
+        ("train sample --sizes 784-5", "must end with 10"),
+        ("train table.npz --momentum 0.9", "--optimizer sgd"),
+        ("train table.npz --patience 2", "--validation"),
+        ("train table.npz -o nowhere/m", "nowhere does not exist"),
+        ("evaluate missing sample", "missing"),
+        ("evaluate seven.png sample", "seven.png"),
+        ("evaluate digits.st table.npz", "784 values"),
+        ("evaluate digits.st sample --divide 255", "for NumPy files"),
+        ("predict digits.st missing.png", "missing.png"),
+        ("predict digits.st table.npz", "table.npz must have 784 values"),
+        ("predict digits.st digits.st", "not a picture"),
+        ("inspect 784-0-10", "sizes[1]"),
+        ("inspect 784-10 --data sample", "--plots"),
+        ("export digits.st model.h5", ".onnx or .c"),
+    ],
+)
+def test_a_mistake_gets_one_line(line, cause, error):
+    assert cause in error(line)
+    assert not Path("model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"arr_0": TABLE, "arr_1": LABELS}, "it holds arr_0, arr_1"),
+        ({"X": TABLE, "y": LABELS, "X_test": TABLE}, "X_test and y_test"),
+        ({"X": TABLE, "x_train": TABLE, "y": LABELS}, "both X and x_train"),
+        ({"X": TABLE, "y": LABELS[:5]}, "one target for each example"),
+        ({"X": TABLE, "y": LABELS.astype(object)}, "Python objects"),
+        ({"X": TABLE, "y": TABLE[:, 0]}, "--head identity"),
+        ({"X": TABLE * np.nan, "y": LABELS}, "NaN"),
+    ],
+)
+def test_a_bad_npz_is_refused(arrays, cause, error):
+    np.savez("bad.npz", **arrays)
+    assert cause in error("train bad.npz")
+
+
+def test_a_damaged_or_oversized_npz_is_refused(error, monkeypatch):
+    whole = Path("table.npz").read_bytes()
+    for content in (whole[:900], whole[:500] + b"flipped" + whole[507:]):
+        Path("bad.npz").write_bytes(content)
+        assert "cannot read bad.npz" in error("train bad.npz")
+    monkeypatch.setattr(_data, "MOST_NPZ_BYTES", 1000)
+    assert "over the limit" in error("train table.npz")
+
+
+@pytest.mark.parametrize(
+    ("package", "line", "extra"),
+    [("matplotlib", "inspect 4-2 --plots p", "plot"), ("PIL", "predict digits.st seven.png", "images")],
+)
+def test_a_missing_package_names_its_extra(package, line, extra):
+    home = str(Path(mlpfast.__file__).parent.parent)
+    code = f"import sys; sys.modules[{package!r}] = None; from mlpfast.cli import main; sys.exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *line.split()], env={"PYTHONPATH": home}, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    (message,) = done.stderr.splitlines()
+    assert f'pip install ".[{extra}]"' in message
