@@ -109,7 +109,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=positive, default=3, help="in each fit (default: 3)")
     parser.add_argument("--rounds", type=positive, default=3, help="timings in a median (default: 3)")
     args = parser.parse_args()
-    facts = machine_facts() | {"openblas_overrides": []}  # they are unset in the timed processes
+    facts = machine_facts()
+    facts["openblas_overrides"] = []  # they are unset in the timed processes
     print(describe(facts), flush=True)
     cases = [(name, dtype) for name in args.workloads for dtype in TOLERANCE]
     runs = race(cases, facts["threads"], args.epochs, args.rounds)

@@ -15,7 +15,8 @@ BOUNDS = np.array([[200.0, 3000.0], [5.0, 120.0]])  # stiffness in N/m, damping 
 def simulate(designs: np.ndarray) -> np.ndarray:
     """The cost of each (stiffness, damping): a 1 kg mass's squared error over a second, plus the parts."""
     stiffness, damping = designs.T
-    position, velocity, error, step = np.ones(len(designs)), np.zeros(len(designs)), 0.0, 1e-3
+    position, velocity, error = np.ones(len(designs)), np.zeros(len(designs)), np.zeros(len(designs))
+    step = 1e-3
     for _ in range(1000):
         velocity -= step * (stiffness * position + damping * velocity)
         position += step * velocity
@@ -45,7 +46,7 @@ def best_design(net: mlpfast.MLP) -> np.ndarray:
 
 
 def main() -> None:
-    designs = np.random.default_rng(0).uniform(*BOUNDS.T, size=(1200, 2))
+    designs = np.random.default_rng(0).uniform(BOUNDS[:, 0], BOUNDS[:, 1], size=(1200, 2))
     costs = simulate(designs)
     net = train_surrogate(designs[:1000], costs[:1000])
     print(f"Held-out R²: {net.score(designs[1000:], costs[1000:]):.4f}")

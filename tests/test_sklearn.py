@@ -239,3 +239,9 @@ def test_plain_arrays_skip_scikit_learns_validation(monkeypatch):
     model = classifier().fit(X, y)
     monkeypatch.delattr("mlpfast.sklearn._base.validate_data")
     assert model.partial_fit(X, y).predict(X[:1]).shape == (1,)
+
+
+def test_lbfgs_goes_on_after_a_trial_step_overflows():
+    rows, counts = (X * 100).astype(np.float32), y * 1000
+    model = MLPRegressor(loss="poisson", solver="lbfgs", random_state=1).fit(rows, counts)
+    assert model.loss_ < 1000  # the first overflow comes at a loss of 43,703

@@ -35,6 +35,19 @@ FLOATS = (np.float64, np.float32)
 RECORDS = ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "_optimizer")
 
 
+def _are_plain(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's slow checks of the arrays would pass them silently and unchanged."""
+    return (
+        type(X) is type(y) is np.ndarray
+        and X.dtype in FLOATS
+        and y.dtype.kind in "biuf"
+        and (X.ndim, y.ndim) == (2, 1)
+        and X.size > 0
+        and len(X) == len(y)
+        and bool(np.isfinite(np.einsum("ij->", X)) and np.isfinite(y).all())  # the quickest pass over X
+    )
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     solver: str = "adam"
@@ -129,27 +142,16 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         if X_val is not None and (lbfgs or not self.early_stopping):
             raise ValueError("X_val and y_val need early_stopping=True, and solver='adam' or 'sgd'.")
 
-    def _is_plain(self, X: Any, y: Any) -> bool:
-        """Whether scikit-learn's slow validation would pass these silently and unchanged."""
-        return (
-            type(X) is type(y) is np.ndarray
-            and X.dtype in FLOATS
-            and y.dtype.kind in "biuf"
-            and y.ndim == 1
-            and X.shape == (len(y), getattr(self, "n_features_in_", None))
-            and len(y) > 0
-            and not hasattr(self, "feature_names_in_")
-            and bool(np.isfinite([X.min(), X.max(), y.min(), y.max()]).all())
-        )
-
     def _read(self, X: Any, y: Any, sample_weight: Any, fresh: bool, incremental: bool) -> Data:
-        if fresh or not self._is_plain(X, y):
+        if not _are_plain(X, y):
             options = {"multi_output": True, "y_numeric": self._numeric_targets}
             X, y = validate_data(
                 self, X, y, reset=fresh, accept_sparse=SPARSE_FORMATS, dtype=FLOATS, **options
             )
             if y.ndim == 2 and y.shape[1] == 1:
                 y = column_or_1d(y.toarray() if hasattr(y, "toarray") else y, warn=True)
+        elif fresh or hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", 0):
+            validate_data(self, X, reset=fresh, skip_check_array=True)
         if isinstance(X, np.ndarray) and X.strides[1] > X.itemsize:
             X = np.ascontiguousarray(X)  # a DataFrame's layout would cost a cache miss for each value
         if sample_weight is not None:

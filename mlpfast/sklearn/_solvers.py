@@ -206,16 +206,22 @@ def run_lbfgs(estimator: "BaseMLP", network: Network, lesson: Lesson) -> None:
     places = np.concatenate([view.ravel() for view in network.views(np.arange(parameters.size))])
     n_coefs = len(places) - sum(network.sizes[1:])
     penalty = estimator.alpha / (len(lesson) if lesson.weights is None else lesson.weights.sum())
+    first_loss = math.inf
 
     def loss_and_gradient(values: Array) -> tuple[float, Array]:
+        nonlocal first_loss
         parameters[places] = values
         try:
             loss = batch.compute()
-        except ValueError:  # the line search stepped too far
-            return math.inf, np.zeros_like(values)
+        except ValueError:
+            # The line search stepped too far. A finite wall turns it back; infinity would end the search.
+            return 2 * first_loss + 1, np.zeros_like(values)
         gradient, coefs = batch.gradient[places].astype(np.float64, copy=False), values[:n_coefs]
         gradient[:n_coefs] += penalty * coefs
-        return loss + penalty / 2 * np.square(coefs).sum(), gradient
+        loss += penalty / 2 * np.square(coefs).sum()
+        if first_loss == math.inf:
+            first_loss = loss
+        return loss, gradient
 
     kept = parameters[places].astype(np.float64)
     options = {"maxiter": estimator.max_iter, "maxfun": estimator.max_fun, "gtol": estimator.tol}
