@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE } mlp_status;
+typedef enum { MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE, MLP_INTERRUPTED } mlp_status;
 typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
 typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output;
@@ -176,10 +176,14 @@ typedef struct {
     bool dropout;
     uint64_t seed;      /* with first_step, decides what is dropped */
     int64_t first_step; /* batches that this network has seen before */
+    /* Unless NULL, the calling thread asks this now and then inside a very large batch whether to give it up.
+     */
+    bool (*interrupted)(void *context);
+    void *context;
 } mlp_lesson;
 
 typedef struct {
-    int64_t steps; /* completed; with MLP_NOT_FINITE the next one failed */
+    int64_t steps; /* completed; unless MLP_OK, the next one failed or was given up */
     double loss;   /* each of those steps adds its batch's loss times its rows */
 } mlp_progress;
 
@@ -189,6 +193,8 @@ mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t
 void mlp_trainer_free(mlp_trainer *trainer);
 /* How many ways the plan splits a step. */
 int mlp_trainer_tasks(const mlp_trainer *trainer);
+/* How many ways it slices a layer's inputs and its outputs. */
+void mlp_trainer_slices(int parts[2], const mlp_trainer *trainer, int layer);
 /* Runs a step for each batch of lesson->order, without allocating. */
 mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
                      const mlp_lesson *lesson);

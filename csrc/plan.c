@@ -7,6 +7,9 @@ static const double LINE_MOVED = 6;    /* from one core's cache to another's */
 static const double LINE_UPDATED = 6;  /* by the optimizer */
 static const double LINE_STREAMED = 4; /* from beyond the L2 cache */
 static const double CACHED_LINES = 8192;
+/* Beyond two tasks, each needs this much of a step, or a core that is short or far costs more than it gives.
+ */
+static const double LEAST_TASK_CYCLES = 8000;
 /* Sliced layers need the whole batch in memory at once. */
 enum { MOST_SLICED_ROWS = 4096 };
 
@@ -83,8 +86,9 @@ static double plan_for(mlp_grid *grids, const mlp_network *net, int64_t batch, b
 
 int mlp_plan(mlp_grid *grids, const mlp_network *net, int64_t batch, bool compressed) {
     int best_tasks = 1;
-    double best = INFINITY;
-    for (int tasks = 1; tasks <= net->threads; tasks++) {
+    double best = plan_for(grids, net, batch, compressed, 1);
+    const double most_tasks = fmin(net->threads, fmax(2, best / LEAST_TASK_CYCLES));
+    for (int tasks = 2; tasks <= most_tasks; tasks++) {
         const double cycles = plan_for(grids, net, batch, compressed, tasks);
         /* Another core has to earn its keep. */
         if (cycles < best * 0.95) {

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+static const double WORK_BETWEEN_ASKING = 1e9; /* rows times parameters */
+
 static mlp_update update_for(const mlp_optimizer *o, double rate) {
     mlp_update u = {.rate = rate,
                     .keep = 1 - rate * o->decoupled_decay,
@@ -43,8 +45,10 @@ static double run_round(mlp_step *step) {
     return loss;
 }
 
-/* Returns the batch's loss, and leaves the network alone unless that is finite. */
-static double run_step(mlp_step *step, const int64_t *rows, int64_t count, double rate) {
+/* Finds the batch's loss. If the rows' part is not finite, or on an interruption, the network is left alone.
+ */
+static mlp_status run_step(double *batch_loss, mlp_step *step, const int64_t *rows, int64_t count,
+                           double rate) {
     const mlp_trainer *t = step->trainer;
     const mlp_lesson *lesson = step->lesson;
     const double share = batch_share(lesson, rows, count), penalty = step->optimizer->penalty * share;
@@ -52,17 +56,23 @@ static double run_step(mlp_step *step, const int64_t *rows, int64_t count, doubl
     step->weight_update = step->bias_update = update_for(step->optimizer, rate);
     step->weight_update.decay += penalty;
 
-    double loss = 0, squares = 0;
+    double loss = 0, squares = 0, work = 0;
     for (step->rows_before = 0; step->rows_before < count; step->rows_before += t->round_rows) {
         const int64_t left = count - step->rows_before;
         step->rows =
             (mlp_rows){rows + step->rows_before, 0, left < t->round_rows ? (int)left : t->round_rows};
+        if (work > WORK_BETWEEN_ASKING) {
+            if (lesson->interrupted && lesson->interrupted(lesson->context)) return MLP_INTERRUPTED;
+            work = 0;
+        }
         loss += run_round(step);
+        work += (double)t->net->length * t->round_rows;
     }
-    if (!isfinite(loss)) return loss;
+    if (!isfinite(loss)) return MLP_NOT_FINITE;
     mlp_parallel(t->n_tasks, mlp_run_update, step);
     for (int task = 0; penalty > 0 && task < t->n_tasks; task++) squares += t->tasks[task].squares;
-    return loss * lesson->loss_scale / lesson->gradient_scale + penalty / 2 * squares;
+    *batch_loss = loss * lesson->loss_scale / lesson->gradient_scale + penalty / 2 * squares;
+    return isfinite(*batch_loss) ? MLP_OK : MLP_NOT_FINITE;
 }
 
 mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
@@ -75,11 +85,9 @@ mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer
         const int64_t count = lesson->count - first < trainer->batch ? lesson->count - first : trainer->batch;
         step.dropout_key =
             mlp_hash(mlp_hash(~lesson->seed) + (uint64_t)(lesson->first_step + progress->steps));
-        const double loss = run_step(&step, lesson->order + first, count, lesson->rates[progress->steps]);
-        if (!isfinite(loss)) {
-            status = MLP_NOT_FINITE;
-            break;
-        }
+        double loss = 0;
+        status = run_step(&loss, &step, lesson->order + first, count, lesson->rates[progress->steps]);
+        if (status != MLP_OK) break;
         progress->loss += loss * (double)count;
         progress->steps++;
         optimizer->steps++;

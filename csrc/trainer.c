@@ -126,3 +126,8 @@ void mlp_trainer_free(mlp_trainer *t) {
 }
 
 int mlp_trainer_tasks(const mlp_trainer *t) { return t->n_tasks; }
+
+void mlp_trainer_slices(int parts[2], const mlp_trainer *t, int layer) {
+    parts[0] = t->stages[layer].grid.input_parts;
+    parts[1] = t->stages[layer].grid.output_parts;
+}

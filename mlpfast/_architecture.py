@@ -1,5 +1,6 @@
 """What a network is, apart from its numbers."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -51,9 +52,9 @@ def _activation(value: object) -> Activation:
 
 
 def _dtype(value: Any) -> np.dtype[Any]:
-    for name in ("float32", "float64"):
-        if any(value is kind for kind in (np.dtype(name).type, np.dtype(name))) or str(value) == name:
-            return np.dtype(name)
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        if isinstance(value, str | type | np.dtype) and np.dtype(value) in (np.float32, np.float64):
+            return np.dtype(np.dtype(value).name)
     raise ValueError(mismatch("dtype", '"float32" or "float64"', value))
 
 

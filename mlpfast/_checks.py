@@ -1,8 +1,8 @@
 """Checks of single arguments. Each error names the argument, what came and what was expected."""
 
-import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
@@ -12,7 +12,13 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
 def mismatch(name: str, expected: str, value: object) -> str:
-    return f"{name} must be {expected}, got {reprlib.repr(value)}"
+    if isinstance(value, type):
+        came = f"the class {value.__name__} itself"
+    elif isinstance(value, np.ndarray) and value.size > 4:
+        came = f"an array of shape {value.shape}"
+    else:
+        came = reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+    return f"{name} must be {expected}, got {came}"
 
 
 def whole(name: str, value: object, least: int, most: int | None = None) -> int:
@@ -29,7 +35,8 @@ def whole(name: str, value: object, least: int, most: int | None = None) -> int:
 def number(name: str, value: object, expected: str, accepts: Callable[[float], bool]) -> float:
     if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
         raise TypeError(mismatch(name, expected, value))
-    if not (abs(float(value)) < math.inf and accepts(float(value))):
+    size = abs(value if isinstance(value, int) else float(value))  # an int may be too large for a float
+    if not (size <= sys.float_info.max and accepts(float(value))):
         raise ValueError(mismatch(name, expected, value))
     return float(value)
 

@@ -323,6 +323,16 @@ cdef class Rule:
         return self.c.steps
 
 
+cdef c_bool signal_raised(void *errors) noexcept with gil:
+    """Runs Python's signal handlers, and keeps what they raise in that list."""
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<list>errors).append(error)
+        return True
+    return False
+
+
 cdef class Trainer:
     """Working memory for steps on one network. One thread uses it at a time."""
 
@@ -344,6 +354,15 @@ cdef class Trainer:
     def tasks(self):
         return mlp_trainer_tasks(self.c)
 
+    @property
+    def slices(self):
+        cdef int parts[2]
+        layers = []
+        for layer in range(self.net.n_layers):
+            mlp_trainer_slices(parts, self.c, layer)
+            layers.append((parts[0], parts[1]))
+        return layers
+
     def run(self, Rule rule not None, Table x not None, Objective objective not None, order, rates, row_weights,
             bint divide_by_batch_weight, double loss_scale, double gradient_scale, bint dropout, uint64_t seed,
             int64_t first_step):
@@ -355,6 +374,8 @@ cdef class Trainer:
         lesson.divide_by_batch_weight = divide_by_batch_weight
         lesson.loss_scale, lesson.gradient_scale = loss_scale, gradient_scale
         lesson.dropout, lesson.seed, lesson.first_step = dropout, seed, first_step
+        cdef list errors = []
+        lesson.interrupted, lesson.context = signal_raised, <void *>errors
         cdef mlp_progress progress
         cdef mlp_status status
         cdef tuple scalings = self.network.scalings
@@ -363,4 +384,6 @@ cdef class Trainer:
         with nogil:
             status = mlp_train(&progress, self.c, &rule.c, &lesson)
         self.loss = progress.loss
+        if errors:
+            raise errors.pop()
         return status == MLP_OK

@@ -61,9 +61,7 @@ def shows_progress(progress: object) -> bool:
 def _first_knowledge(model: Model, x: Inputs, targets: Targets, rows: Array | None, loss: Loss) -> Knowledge:
     known, standardize = model.knowledge, model.standardize
     shape = x.values.shape[1:] if x.values.ndim > 2 else known.example_shape
-    known = replace(
-        known, classes=targets.classes, columns=known.columns or x.columns, example_shape=shape, fitted=True
-    )
+    known = replace(known, classes=targets.classes, example_shape=shape, fitted=True)
     if standardize is False or not (standardize or model.drawn_checksum == model.checksum()):
         return known
     known = replace(known, input_scaling=input_scaling(x, rows, model.isa, bool(standardize)))
@@ -110,6 +108,8 @@ def _read_lessons(
         rows, held_rows = split(targets, share, model.seed)
     if settle and not model.knowledge.fitted:
         model.know(_first_knowledge(model, x, targets, rows, loss))
+    if settle and x.columns and not model.knowledge.columns:
+        model.know(replace(model.knowledge, columns=x.columns))
     lesson = make_lesson(model, x, targets, loss, with_mean_one(weights, rows), rows, smoothing)
     if validation is None:
         return lesson, None

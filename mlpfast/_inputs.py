@@ -40,6 +40,12 @@ class Inputs:
     def row(self, index: int) -> Array:
         return np.ravel(self.values[[index]].toarray() if self.is_sparse else self.values[index])
 
+    def column(self, index: int) -> Array:
+        """In float64."""
+        if self.is_sparse:
+            return np.ravel(self.values[:, [index]].toarray()).astype(np.float64)
+        return np.asarray(self.values[:, *np.unravel_index(index, self.values.shape[1:])], np.float64)
+
     def place(self, row: int, column: int) -> str:
         label = f" ({self.columns[column]!r})" if self.columns else ""
         return f"row {row}, column {column}{label}"
@@ -137,10 +143,10 @@ def _frame_values(name: str, frame: Any) -> Array:
 
 
 def _sparse(name: str, matrix: Any, width: int) -> Inputs:
+    if matrix.ndim > 2 or matrix.shape[-1] != width:
+        raise ValueError(f"{name} must have {width} columns, as in (n, {width}); got shape {matrix.shape}")
     single = matrix.ndim == 1
     matrix = (matrix.reshape(1, -1) if single else matrix).tocsr()
-    if matrix.shape[1] != width:
-        raise ValueError(f"{name} must have {width} columns, got shape {matrix.shape}")
     index_type = np.int32 if matrix.indptr.dtype == matrix.indices.dtype == np.int32 else np.int64
     indices, starts = (np.require(part, index_type, ["C", "A"]) for part in (matrix.indices, matrix.indptr))
     values = np.ascontiguousarray(real_array(name, matrix.data))
@@ -189,7 +195,7 @@ def read_inputs(
     if hasattr(X, "tocsr"):
         return _sparse(name, X, width)
     names = order = None
-    if hasattr(X, "columns") and hasattr(X, "to_numpy"):
+    if hasattr(X, "to_numpy") and hasattr(X, "columns"):
         names = _names(X.columns)
         order = _order_by_name(name, names, columns)
         values = np.ascontiguousarray(_frame_values(name, X))
@@ -198,7 +204,8 @@ def read_inputs(
         if hasattr(X, "iloc") and width > 1 and len(X) == width:
             order = _order_by_name(name, _names(X.index), columns)
     if order is not None:
-        values, names = np.take(values, order, axis=-1), columns
+        values = np.take(values, order, axis=-1)
+        names = None if names is None else columns
 
     single = False
     if values.ndim == 1 and width == 1:

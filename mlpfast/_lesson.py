@@ -81,7 +81,11 @@ def make_lesson(
 
 
 def _r_squared(predicted: Array, true: Array, weights: Array | None) -> float:
+    # Measured from the first target in units of the range, so that no square overflows or vanishes.
     true = true.astype(np.float64)
+    origin, unit = true[0], np.ptp(true, axis=0)
+    unit = np.where(unit > 0, unit, 1)
+    predicted, true = (predicted - origin) / unit, (true - origin) / unit
     errors = np.average((predicted - true) ** 2, axis=0, weights=weights)
     spreads = np.average((true - np.average(true, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
     # A constant target scores 1 if it is met exactly, else 0.

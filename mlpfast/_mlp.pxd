@@ -2,6 +2,9 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 
+cdef extern from "<stdbool.h>":
+    ctypedef bint c_bool "bool"
+
 cdef extern from "mlp.h" nogil:
     ctypedef enum mlp_status:
         MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE
@@ -99,6 +102,8 @@ cdef extern from "mlp.h" nogil:
         bint dropout
         uint64_t seed
         int64_t first_step
+        c_bool (*interrupted)(void *context) noexcept nogil
+        void *context
 
     ctypedef struct mlp_progress:
         int64_t steps
@@ -123,6 +128,7 @@ cdef extern from "mlp.h" nogil:
     mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch)
     void mlp_trainer_free(mlp_trainer *trainer)
     int mlp_trainer_tasks(const mlp_trainer *trainer)
+    void mlp_trainer_slices(int *parts, const mlp_trainer *trainer, int layer)
     mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
                          const mlp_lesson *lesson)
     void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

@@ -17,6 +17,8 @@ from ._scaling import Scaling
 from ._settings import Adam, Optimizer
 from ._targets import are_indices
 
+ABSURD_WEIGHT = 1e6
+
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
@@ -80,11 +82,11 @@ class Model:
     def draw_weights(self) -> None:
         """Normal weights that keep the signal's variance: He's before a rectifier, else LeCun's."""
         random = np.random.default_rng(self.seed)
-        for weights, (inputs, _, activation, *_) in zip(
+        for weights, (inputs, outputs, activation, *_) in zip(
             self.weights, self.architecture.layers(), strict=True
         ):
             gain = 1 if activation in ("identity", "tanh", "sigmoid") else 2
-            values: Array = random.standard_normal(weights.shape, np.float32)
+            values = random.standard_normal((outputs, inputs), np.float32)
             values *= np.float32((gain / inputs) ** 0.5)
             weights[...] = values
         self.drawn_checksum = self.checksum()
@@ -137,10 +139,11 @@ class Model:
         except _native.NotFinite as error:
             row = int(error.args[0] if rows is None else rows[error.args[0]])
         x.require_finite_row(row)
-        self.require_finite_parameters()
+        problem = f"row {row} of {x.name} overflows {self.architecture.dtype}"
+        self.require_sound_parameters(problem)
         raise ValueError(
-            f"row {row} of {x.name} overflows {self.architecture.dtype} inside the network; its largest value "
-            f"is {abs(x.row(row).astype(np.longdouble)).max():.3g} in size"
+            f"{problem} inside the network; its largest value is "
+            f"{abs(x.row(row).astype(np.longdouble)).max():.3g} in size"
         )
 
     def answer(self, X: Any, answer: int) -> Array:
@@ -157,6 +160,16 @@ class Model:
             for layer, values in enumerate(arrays):
                 for place in np.argwhere(~np.isfinite(values))[:1]:
                     raise ValueError(f"{name}[{layer}] has {values[tuple(place)]} at {place.tolist()}")
+
+    def require_sound_parameters(self, problem: str) -> None:
+        """After an overflow: raise if the weights, not the data, are to blame."""
+        self.require_finite_parameters()
+        largest = float(abs(self.engine.parameters).max())
+        if largest > ABSURD_WEIGHT:
+            raise ValueError(
+                f"{problem}: the network's weights are as large as {largest:.3g}. If training at too high a "
+                "rate made them so, start again with a new network"
+            )
 
 
 class Snapshot:

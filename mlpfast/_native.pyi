@@ -108,6 +108,7 @@ class Rule:
 class Trainer:
     loss: float
     tasks: int
+    slices: list[tuple[int, int]]  # how many ways each layer's inputs and outputs are split
     def __init__(self, network: Network, x: Table, batch: int) -> None: ...
     def run(
         self,

@@ -11,6 +11,8 @@ from ._inputs import Inputs
 LARGE = 4.0
 SMALL = 0.1
 SAMPLE_ROWS = 4096
+ROUNDING = 1e-15
+SPARSE_BLOCK_ENTRIES = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,8 @@ class _Columns:
         self.deviation = np.where(
             (variance > 0) & (variance < np.inf), np.sqrt(abs(variance)), self.high / 4 - self.low / 4
         )
+        # 0.1 + 0.2 beside 0.3 is a constant column, not one to magnify 1e16 times.
+        self.deviation[self.range <= ROUNDING * self.peak] = 0
         self.size = np.hypot(self.mean, self.deviation) / np.sqrt(np.maximum(self.filled, 1 / count))
 
     def of_order_one(self) -> bool:
@@ -56,16 +60,28 @@ class _Columns:
 
 
 def _sparse_statistics(data: Inputs, rows: Array | None) -> Array:
-    matrix = data.values if rows is None else data.values[rows]
-    (count, width), entries = matrix.shape, matrix.indptr[-1]
-    values, columns = matrix.data[:entries].astype(np.float64), matrix.indices[:entries]
-    stored = np.bincount(columns, minlength=width)
-    low, high = np.where(stored < count, 0, np.inf), np.where(stored < count, 0, -np.inf)
-    np.minimum.at(low, columns, values)
-    np.maximum.at(high, columns, values)
-    mean = np.bincount(columns, values, width) / count
-    variance = np.bincount(columns, values * values, width) / count - mean * mean
-    return np.array([low, high, mean, variance, np.bincount(columns, values != 0, width)])
+    """Some rows at a time, so that the matrix is never copied whole."""
+    matrix = data.values
+    count, width = len(data) if rows is None else len(rows), matrix.shape[1]
+    step = 1 + max(SPARSE_BLOCK_ENTRIES, width) * len(data) // max(matrix.nnz, 1)
+    low, high, sums = np.full(width, np.inf), np.full(width, -np.inf), np.zeros((3, width))
+    for first in range(0, count, step):
+        block = matrix[first : first + step] if rows is None else matrix[rows[first : first + step]]
+        values, columns = block.data.astype(np.float64), block.indices
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        for total, terms in zip(sums, (values, values * values, values != 0), strict=True):
+            total += np.bincount(columns, terms, width)
+    mean, nonzeros = sums[0] / count, sums[2]
+    np.minimum(low, 0, out=low, where=nonzeros < count)
+    np.maximum(high, 0, out=high, where=nonzeros < count)
+    return np.array([low, high, mean, sums[1] / count - mean * mean, nonzeros])
+
+
+def column_extremes(data: Inputs, isa: str) -> tuple[Array, Array]:
+    with np.errstate(all="ignore"):
+        columns = _Columns(data, isa, None)
+    return columns.low, columns.high
 
 
 def _sample(count: int, rows: Array | None) -> Array | None:
@@ -81,11 +97,8 @@ def _sample(count: int, rows: Array | None) -> Array | None:
 def _refuse_markers(data: Inputs, columns: _Columns) -> None:
     """A value such as 3e38 marks a missing one; scaling by it would flatten the rest of its column."""
     for column in np.flatnonzero(columns.peak >= 1e30):
-        if data.is_sparse:
-            values = data.values[:, [column]].toarray().ravel()
-        else:
-            values = data.values[(slice(None), *np.unravel_index(column, data.values.shape[1:]))]
-        sizes = abs(values.astype(np.float64))
+        values = data.column(int(column))
+        sizes = abs(values)
         if np.quantile(sizes[sizes > 0], 0.25, method="lower") < sizes.max() * 1e-20:
             row = int(sizes.argmax())
             raise ValueError(
@@ -130,12 +143,14 @@ def target_scaling(y: Inputs, rows: Array | None, isa: str, forced: bool, robust
             values = (y.values if sample is None else y.values[sample]).astype(np.float64)
             low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
             spread = np.where(high > low, (high - low) / 1.349, spread)
+        extent = np.where(spread > 0, spread, abs(centre))
         if not (
-            forced or (np.hypot(centre, spread) > LARGE).any() or ((spread > 0) & (spread < SMALL)).any()
+            forced or (np.hypot(centre, spread) > LARGE).any() or ((extent > 0) & (extent < SMALL)).any()
         ):
             return None
         if not robust:
             columns = _Columns(y, isa, rows)
             centre, spread = columns.mean, columns.deviation
             _refuse_markers(y, columns)
-        return _scaling(centre, spread)
+        # A constant target may be the start of a stream that varies.
+        return _scaling(centre, np.where(spread > 0, spread, abs(centre) / 10))

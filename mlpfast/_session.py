@@ -10,6 +10,7 @@ from . import _native
 from ._checks import Array
 from ._lesson import Lesson
 from ._model import Model, Snapshot
+from ._scaling import column_extremes
 
 SECONDS_PER_CALL = 0.025
 
@@ -49,8 +50,26 @@ def _require_usable_rows(model: Model, lesson: Lesson) -> None:
     losses = np.empty(len(rows), model.architecture.dtype)
     model.predict(lesson.x, _native.LOGITS, rows, objective=lesson.objective, losses=losses)
     for row in rows[~np.isfinite(losses)][:1]:
+        problem = f"the loss of row {row} overflows {model.architecture.dtype}"
+        model.require_sound_parameters(problem)
+        raise ValueError(f"{problem}: its inputs or targets are too large")
+
+
+def _require_moderate_inputs(model: Model, lesson: Lesson) -> None:
+    """Raise for an input so large that its gradient, once squared, overflows at any rate."""
+    x, scaling, dtype = lesson.x, model.knowledge.input_scaling, model.architecture.dtype
+    low, high = column_extremes(x, model.isa)
+    with np.errstate(all="ignore"):
+        sizes = np.maximum(-low, high)
+        if scaling is not None:
+            sizes = np.maximum(scaling.offset - low, high - scaling.offset) * scaling.scale
+    column = int(sizes.argmax())
+    if sizes[column] > np.finfo(dtype).max ** 0.5 / 1000:
+        values = x.column(column)
+        row = int(abs(values).argmax())
         raise ValueError(
-            f"the loss of row {row} overflows {model.architecture.dtype}: its inputs or targets are too large"
+            f"{x.name} has {values[row]:.3g} at {x.place(row, column)}, which overflows {dtype} in training; "
+            "fix or drop that row"
         )
 
 
@@ -114,7 +133,11 @@ class Session:
             while len(order):
                 rows, order = order[: self._steps_per_call * batch], order[self._steps_per_call * batch :]
                 count = -(-len(rows) // batch)
-                call_rates, start = rates(done, count), time.perf_counter()
+                try:
+                    call_rates, start = rates(done, count), time.perf_counter()
+                except Exception:
+                    self._before.restore()  # a schedule that fails leaves whole epochs only
+                    raise
                 try:
                     finite = _run(self._trainer, rule, model, self._lesson, rows, call_rates, dropout=True)
                 finally:
@@ -152,10 +175,11 @@ class Session:
             for lesson in (self._lesson, validation):
                 if lesson is not None and not self._epochs_kept:
                     _require_usable_rows(model, lesson)
+            _require_moderate_inputs(model, self._lesson)
         finally:
             model.know(restored)
         raise DivergenceError(
             f"training diverged in epoch {self._epochs_kept + 1} with a learning rate of {rate:g}: the "
             "loss or the weights overflowed. The network keeps its weights from before that epoch. "
-            "Try a lower rate."
+            "Try a lower rate, on a new network if the loss in `history` had already grown."
         )

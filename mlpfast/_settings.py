@@ -137,6 +137,13 @@ Activation: TypeAlias = str | LeakyReLU
 Loss: TypeAlias = str | Huber | Quantile
 
 
+def _multiplier(schedule: Callable[[float], Any], progress: float) -> float:
+    value = schedule(progress)
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    return non_negative(f"schedule({progress:.4g})", value)
+
+
 def rate_multipliers(schedule: Schedule | None, first: int, count: int, per_epoch: int, total: int) -> Array:
     """The schedule's value at `count` steps from step `first` of a call that takes `total`."""
     if schedule is None:
@@ -146,5 +153,4 @@ def rate_multipliers(schedule: Schedule | None, first: int, count: int, per_epoc
         return np.asarray(schedule.factor ** (steps // per_epoch // schedule.every))
     if isinstance(schedule, Cosine):
         return np.asarray(schedule(steps / total))
-    values = (np.asarray(schedule(progress))[()] for progress in (steps / total).tolist())
-    return np.array([non_negative("schedule's value", value) for value in values])
+    return np.array([_multiplier(schedule, progress) for progress in (steps / total).tolist()])

@@ -152,11 +152,11 @@ def _are_binary_probabilities(values: Array, classes: Array | None) -> bool:
 def read_targets(name: str, y: Any, x: Inputs, architecture: Architecture, classes: Array | None) -> Targets:
     """`classes` are the network's, or None to take them from these labels."""
     outputs, count = architecture.sizes[-1], architecture.n_classes
-    if y is None:
-        raise TypeError(f"{name} must hold a target for each example, got None")
     if len(x) == 0:
         raise ValueError(f"{x.name} must have at least one example, got shape {x.values.shape}")
     values = as_array(name, y.toarray() if hasattr(y, "toarray") else y)
+    if values.ndim == 0 and (len(x) > 1 or values.dtype == object):
+        raise TypeError(mismatch(name, f"an array with a target for each example of {x.name}", y))
     if values.dtype.kind in "US" and isinstance(y, list | tuple):
         values = np.array(y, object)  # NumPy would have turned a NaN among the text into "nan"
     if values.ndim == 0 or (x.single and values.shape == (outputs,)):
@@ -192,10 +192,14 @@ def class_weights(class_weight: object, targets: Targets, sample_weights: Array 
         raise ValueError("class_weight needs a softmax output or one sigmoid output")
     labels = targets.classes.tolist()
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(targets.class_indices(), sample_weights, len(labels))
+        totals = np.bincount(targets.class_indices(), with_mean_one(sample_weights), len(labels))
         return np.asarray(totals.sum() / np.where(totals > 0, totals, np.inf) / np.count_nonzero(totals))
-    if isinstance(class_weight, list | tuple | np.ndarray) and np.shape(class_weight) == (len(labels),):
+    if isinstance(class_weight, np.ndarray):
+        class_weight = class_weight.tolist()
+    if isinstance(class_weight, list | tuple) and len(class_weight) == len(labels):
         class_weight = dict(zip(labels, class_weight, strict=True))
+    elif hasattr(class_weight, "to_dict"):  # a pandas Series, such as 1 / y.value_counts()
+        class_weight = class_weight.to_dict()
     if not isinstance(class_weight, Mapping):
         expected = f'"balanced", a dict from label to weight, or {len(labels)} weights'
         raise ValueError(mismatch("class_weight", expected, class_weight))
