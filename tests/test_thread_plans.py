@@ -1,0 +1,161 @@
+"""Every way of sharing a step or a prediction between threads gives the oracle's answer."""
+
+import numpy as np
+import pytest
+from networks import (
+    TOLERANCES,
+    assert_close,
+    assert_predicts_like_oracle,
+    assert_trains_like_oracle,
+    one_numpy_thread,  # noqa: F401
+    parameters,
+    random_data,
+    random_network,
+    same_bits,
+)
+from oracle import ACTIVATIONS, OBJECTIVES, Oracle
+from scipy import sparse
+
+import mlpfast
+from mlpfast import _native
+
+ISAS = mlpfast.info()["isas"]
+OPTIMIZERS = [
+    mlpfast.SGD(0.02),
+    mlpfast.Adam(0.003, eps=1e-2, weight_decay=0.1),
+    mlpfast.SGD(0.01, 0.9, True),
+]
+# Sizes, batch, and the inputs' density; below 0.02 they are passed as compressed rows.
+CASES = [
+    ([33, 65, 31, 3], 255, 1.0),
+    ([33, 65, 31, 3], 513, 1.0),
+    ([20, 33, 3], 4097, 1.0),
+    ([785, 127, 10], 63, 0.2),
+    ([785, 10], 130, 0.2),
+    ([2049, 12, 2], 65, 1.0),
+    ([15, 1025, 17, 2], 33, 1.0),
+    ([47, 257, 513, 5], 17, 1.0),
+    ([300, 300, 2], 2, 1.0),
+    ([401, 33, 3], 800, 0.01),
+    ([401, 5, 3], 300, 0.01),
+    ([401, 300, 300, 3], 31, 0.01),
+]
+
+
+def plan_of(net, X, batch):
+    """The features of the plan for batches of X."""
+    engine, table = net._model.engine, net._model.read(X).table
+    trainer = _native.Trainer(engine, table, batch)
+    if trainer.tasks == 1:
+        return {"one task"}
+    names = {(0, 0): "rows", (1, 0): "inputs", (0, 1): "outputs", (1, 1): "grid"}
+    features = {
+        f"{'later' if layer else 'first'} layer by {names[inputs > 1, outputs > 1]}"
+        for layer, (inputs, outputs) in enumerate(trainer.slices)
+    }
+    if set(trainer.slices) == {(1, 1)} and batch > 256 * trainer.tasks:
+        features.add("rounds")
+    return features | ({"compressed"} if engine.stays_compressed(table) else set())
+
+
+def container_for(density):
+    return sparse.csr_array if density < 0.02 else np.asarray
+
+
+def test_the_cases_reach_every_kind_of_plan():
+    reached = set()
+    for sizes, batch, density in CASES:
+        for threads in (1, 2, 3, 16):
+            net = random_network(sizes, threads=threads)
+            reached |= plan_of(net, container_for(density)(random_data(net, 50, density)[0]), batch)
+    kinds = ("rows", "inputs", "outputs", "grid")
+    layers = {f"{place} layer by {kind}" for place in ("first", "later") for kind in kinds}
+    assert reached == {"one task", "rounds", "compressed", *layers}
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize(("sizes", "batch", "density"), CASES, ids=str)
+def test_steps(sizes, batch, density, threads, monkeypatch):
+    for index, isa in enumerate(ISAS):
+        monkeypatch.setenv("MLPFAST_ISA", isa)
+        turn = index + threads + batch
+        # ReLU's kink makes float32 gradients jump.
+        for dtype, activation in (("float64", "relu"), ("float32", "tanh")):
+            backend = ["fused", "blas", "auto"][(turn + (dtype == "float32")) % 3]
+            net = random_network(sizes, activation=activation, dtype=dtype, threads=threads, backend=backend)
+            # The last batch has fewer rows than there are threads.
+            X, y = random_data(net, batch + 1, density)
+            optimizer = OPTIMIZERS[(threads + index * batch) % 3]
+            assert_trains_like_oracle(net, X, y, batch, optimizer, activation, container_for(density))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sizes", [[40, 70, 5], [450, 449, 130, 3]], ids=["cached", "large"])
+def test_predictions_around_the_edges_of_row_blocks(sizes, dtype, threads):
+    net = random_network(sizes, dtype=dtype, threads=threads, activation="tanh")
+    X, _ = random_data(net, 577)
+    oracle = Oracle(net, "tanh")
+    logits, jacobian = oracle.logits(X), oracle.jacobian(X[:97])
+    for rows in (1, 2, 4, 5, 19, 20, 85, 86, 95, 96, 97, 192, 193, 255, 256, 257, 512, 513, 577):
+        assert_close(net.logits(X[:rows]), logits[:rows], TOLERANCES[dtype])
+        if rows <= len(jacobian):
+            assert_close(net.jacobian(X[:rows]), jacobian[:rows], TOLERANCES[dtype])
+    assert_predicts_like_oracle(net, X, "tanh", np.asfortranarray)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_rows_so_wide_that_blocks_shrink_and_calls_split(threads):
+    net = random_network([20, 30_000, 2], threads=threads)
+    X = random_data(net, 50)[0]
+    assert_close(net.logits(np.tile(X, (45, 1))), np.tile(Oracle(net).logits(X), (45, 1)), 1e-4)
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_the_first_bad_row_is_named_whichever_thread_meets_it(threads):
+    net = random_network([40, 70, 5], threads=threads)
+    X, _ = random_data(net, 5000)
+    X[[1234, 1300, 4999], 7] = np.nan
+    with pytest.raises(ValueError, match="row 1234, column 7"):
+        net.predict(X)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+@pytest.mark.parametrize(("sizes", "batch", "density"), CASES[1::2], ids=str)
+def test_threads_repeat_their_bits_and_drop_the_same_units(sizes, batch, density, threads):
+    def trained(threads):
+        net = random_network(sizes, threads=threads, dropout=0.3, dtype="float64")
+        X, y = random_data(net, 2 * batch + 1, density)
+        net.fit(container_for(density)(X), y, epochs=1, batch_size=batch, optimizer=OPTIMIZERS[2])
+        return parameters(net)
+
+    assert same_bits(trained(threads), trained(threads))
+    assert_close(trained(threads), trained(1), 1e-11)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_networks(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[random.integers(len(options))]
+
+    def size(largest):
+        return round(largest ** random.random())
+
+    monkeypatch.setenv("MLPFAST_ISA", pick(ISAS))
+    output, loss = pick(OBJECTIVES)
+    sizes = [size(700) for _ in range(random.integers(1, 5))] + [size(40) + (output == "softmax")]
+    activation = [pick(ACTIVATIONS) for _ in sizes[2:]]
+    options = {"backend": pick(["auto", "blas", "fused"]), "threads": pick([1, 2, 3, 5, 16])}
+    net = random_network(sizes, seed, activation=activation, output=output, dtype="float64", **options)
+    batch, container = size(300), pick([np.asarray, np.asfortranarray, sparse.csr_array])
+    X, y = random_data(net, batch + size(2 * batch), pick([1, 0.3, 0.01]), seed)
+    X /= 4
+    assert_predicts_like_oracle(net, X, activation, container)
+    assert_close(net.jacobian(container(X[:7])), Oracle(net, activation).jacobian(X[:7]), 1e-11)
+    optimizer = pick([mlpfast.SGD(1e-3), OPTIMIZERS[1], mlpfast.SGD(1e-3, 0.9, True, 0.1)])
+    weights = random.random(len(X))
+    assert_trains_like_oracle(
+        net, X, y, batch, optimizer, activation, container, loss=loss, sample_weight=weights
+    )
