@@ -1,0 +1,124 @@
+"""The same table gives the same model however it is held, and a wrong one gets a clear error."""
+
+import io
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mlpfast.tabular import TabularClassifier, TabularRegressor
+
+ROWS = np.arange(60)
+X = pd.DataFrame(
+    {
+        "amount": np.where(ROWS % 7, ROWS / 4, np.nan),
+        "shop": np.array(["north", "süd", None], object)[ROWS % 3],
+        "member": ROWS % 2 == 0,
+        "day": pd.Series(pd.date_range("2020-01-01", periods=60, freq="29h")).where(ROWS != 5),
+    }
+)
+Y = ROWS % 3 + ROWS / 20
+
+
+def fitted(table):
+    return TabularRegressor(folds=2, effort=0.03, random_state=0).fit(table, Y)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(X)
+
+
+def through_csv(table, **options):
+    return pd.read_csv(io.StringIO(table.to_csv(index=False)), **options)
+
+
+def in_polars(table):
+    polars = pytest.importorskip("polars")
+    return polars.read_csv(table.to_csv(index=False).encode(), try_parse_dates=True)
+
+
+FORMS = {
+    "nullable": lambda X: X.convert_dtypes(),
+    "objects": lambda X: X.astype(object),
+    "categorical": lambda X: X.astype({"shop": "category"}),
+    "decimals": lambda X: X.assign(amount=X["amount"].map(Decimal)),
+    "time zone": lambda X: X.assign(day=X["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+    "nanoseconds": lambda X: X.astype({"day": "datetime64[ns]"}),
+    "csv": through_csv,
+    "csv as text": lambda X: through_csv(X, dtype=str, keep_default_na=False),
+    "padded": lambda X: X.assign(
+        shop=" " + X["shop"] + " ", amount=X["amount"].astype(object).fillna(" N/A")
+    ),
+    "array": lambda X: X.to_numpy(),
+    "lists": lambda X: X.to_numpy().tolist(),
+    "masked": lambda X: np.ma.array(X.astype(object).fillna(0).to_numpy(), mask=X.isna()),
+    "polars": in_polars,
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_every_form_fits_and_predicts_alike(form, model):
+    assert_array_equal(model.predict(form(X)), model.predict(X))
+    assert_array_equal(fitted(form(X)).predict(X), model.predict(X))
+
+
+def test_polars_categories_and_labels():
+    polars = pytest.importorskip("polars")
+    table = polars.DataFrame({"code": polars.Series(["1", "2"] * 30, dtype=polars.Categorical)})
+    classifier = TabularClassifier(folds=2, effort=0.1, random_state=0).fit(table, table["code"])
+    assert classifier.column_kinds_ == {"code": "category"}
+    assert list(classifier.predict(table[:2])) == ["1", "2"]
+
+
+def test_columns_are_found_by_name(model):
+    assert_array_equal(model.predict(X[X.columns[::-1]].assign(extra=1)), model.predict(X))
+
+
+def test_one_row_with_gaps_predicts_as_in_the_table(model):
+    alone = [model.predict(through_csv(X[row : row + 1]))[0] for row in (0, 2, 5)]
+    assert_allclose(alone, model.predict(X)[[0, 2, 5]], rtol=1e-5)
+    assert model.predict(X[:0]).shape == (0,)
+
+
+def test_unseen_levels_are_alike_and_extreme_numbers_are_bounded(model):
+    assert_array_equal(model.predict(X.assign(shop="east")), model.predict(X.assign(shop="west")))
+    assert_allclose(model.predict(X.assign(amount=np.inf)), model.predict(X.assign(amount=1e6)), atol=1e-4)
+    assert np.isfinite(fitted(np.where(ROWS % 2, 1.7e308, -1.7e308)[:, None]).predict([[0], [-np.inf]])).all()
+
+
+def test_a_constant_column_has_no_effect_when_it_changes():
+    constant = fitted(X.assign(number=1, text="a"))
+    assert_array_equal(
+        constant.predict(X.assign(number=1, text="a")), constant.predict(X.assign(number=9, text="b"))
+    )
+
+
+def test_codes_are_categories_even_when_a_gap_makes_them_floats():
+    table = pd.DataFrame({"code": pd.Categorical(ROWS % 3), "zip": ["02134", "90210"] * 30})
+    coded = fitted(table)
+    assert set(coded.column_kinds_.values()) == {"category"}
+    assert_array_equal(coded.predict(table.astype({"code": float})), coded.predict(table))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (X.drop(columns="shop"), r"lacks the columns \['shop'\]"),
+        (X.assign(amount="lots"), "'amount' held numbers in fit, but now it has 'lots'"),
+        (X.assign(amount=X["day"]), "'amount' held numbers in fit, but now it is datetime64"),
+        (X.assign(day=3), "'day' held dates in fit, but now it has '3'"),
+        (pd.concat([X, X["shop"]], axis=1), "2 columns named 'shop'"),
+        (X.to_numpy()[:, :3], "has 3 features"),
+    ],
+)
+def test_a_wrong_table_is_explained(table, message, model):
+    with pytest.raises(ValueError, match=message):
+        model.predict(table)
+
+
+def test_a_missing_label_is_explained():
+    with pytest.raises(ValueError, match="none missing; row 2"):
+        TabularClassifier().fit(X, X["shop"])
