@@ -1,0 +1,1 @@
+"""Benchmarks that need the checkout: `pytest --benchmark`, and the modules compare, sweep and overheads."""

@@ -1,0 +1,34 @@
+"""mlpfast through its public calls. Each timed fit is a new network's first, with all its checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import mlpfast
+from benchmarks.peers import Layers, Model, Predict, Task
+from mlpfast.bench import ladder
+
+
+def layers_of(net: mlpfast.MLP) -> Layers:
+    return [(W.copy(), b.copy()) for W, b in zip(net.weights, net.biases, strict=True)]
+
+
+def network_of(task: Task, layers: Layers, **settings: Any) -> mlpfast.MLP:
+    weights, biases = map(list, zip(*layers, strict=True))
+    return mlpfast.MLP.from_weights(weights, biases, output=task.workload.output, **settings)
+
+
+def predictor(task: Task, threads: int | None, backend: str = "auto") -> Predict:
+    return ladder.predictor(task.workload, network_of(task, task.layers, threads=threads, backend=backend))
+
+
+def trainer(task: Task, threads: int | None, backend: str = "auto") -> Callable[[], Model]:
+    def start() -> Model:
+        net = task.workload.network(threads=threads, backend=backend)  # the task's weights come from its seed
+        return Model(
+            lambda epochs, shuffle: task.workload.fit(net, task.X, task.y, epochs, shuffle=shuffle),
+            lambda: layers_of(net),
+        )
+
+    return start

@@ -1,0 +1,23 @@
+"""OpenVINO held to float32, tuned for latency, with fixed shapes and no copy of inputs or outputs."""
+
+from __future__ import annotations
+
+import sys
+
+from benchmarks.peers import Predict, Task
+from benchmarks.peers.onnx_graph import onnx_model
+
+
+def predictor(task: Task, threads: int) -> Predict:
+    # Importing OpenVINO sends a usage event, unless it finds its telemetry package missing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = core.compile_model(core.read_model(onnx_model(task)), "CPU", settings).create_infer_request()
+    return lambda X: request.infer(X, share_inputs=True, share_outputs=True)[0]

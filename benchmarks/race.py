@@ -1,0 +1,182 @@
+"""Check and time several engines on one workload: the method behind `compare` and `sweep`.
+
+- Every engine gets the same float32 data and first weights, in a process of its own (see `worker`).
+  OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE are unset there.
+- Results are checked against NumPy before timing. Inference must give the same outputs. Training runs one
+  unshuffled epoch, and must move the logits as NumPy's epoch does, within what rounding can grow to.
+- The engines take turns for five rounds, each warmed up after it wakes, and the median counts.
+- A training time is a shuffled fit from the first weights, divided by its epochs. Engines that are fast
+  enough run several epochs. Building the model and compiling are left out.
+- A peer runs on one thread and on all, and its faster median counts. mlpfast runs with its defaults.
+- The share of peak counts useful work only: multiply-adds whose left operand is not zero.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import mlpfast
+from benchmarks.peers import ENGINES, OURS, Task, ours, with_numpy
+from benchmarks.worker import PROBE_ROWS, Contender, Worker
+from mlpfast.bench.workloads import MODES, Array, Workload, examples
+
+Row = dict[str, Any]
+DEFAULT = Contender(OURS)
+# An error is relative to the outputs in inference, and to their change over the epoch in training.
+TOLERANCE = {"inference": 1e-4, "training": 0.25}
+
+
+class Pace(NamedTuple):
+    training_seconds: float  # the length of one timing
+    inference_seconds: float
+    max_epochs: int
+    drop_beyond: float = float("inf")  # after one round, drop peers this much slower than the fastest peer
+
+
+def make_task(workload: Workload) -> Task:
+    layers = ours.layers_of(workload.network())
+    if workload.mode == "inference":  # a new network's biases are zero, which would leave them unchecked
+        layers = [(W, np.linspace(-0.1, 0.1, len(b), dtype=np.float32)) for W, b in layers]
+    return Task(workload, *examples(workload), layers)
+
+
+def reference(task: Task) -> tuple[Array, float]:
+    """The result that engines must give, and the size that their errors are measured against."""
+    if task.workload.mode == "inference":
+        expected = with_numpy.predictor(task, None)(task.X)
+        return expected, float(np.linalg.norm(expected))
+    model = with_numpy.trainer(task, None)()
+    model.fit(1, False)
+    before, after = (with_numpy.forward(L, task.X[:PROBE_ROWS])[-1] for L in (task.layers, model.layers()))
+    return after, float(np.linalg.norm(after - before))
+
+
+def race(workload: Workload, workers: dict[Contender, Worker], pace: Pace, rounds: int) -> Row:
+    task = make_task(workload)
+    expected, scale = reference(task)
+    duration = pace.training_seconds if workload.mode == "training" else pace.inference_seconds
+    running = [contender for contender in workers if workload.mode in ENGINES[contender.engine].modes]
+    with tempfile.NamedTemporaryFile() as file:
+        pickle.dump(task, file, protocol=5)
+        file.flush()
+        results = {c: workers[c].ask("load", Path(file.name), duration, pace.max_epochs) for c in running}
+    errors = {c: float(np.linalg.norm(results[c] - expected)) / max(scale, 1e-12) for c in running}
+
+    timings: dict[Contender, list[float]] = {contender: [] for contender in running}
+    for round_number in range(rounds):
+        for contender in running:
+            timings[contender].append(workers[contender].ask("time"))
+        if round_number == 0 and (peers := [timings[c][0] for c in running if c.engine != OURS]):
+            running = [
+                c for c in running if c.engine == OURS or timings[c][0] <= pace.drop_beyond * min(peers)
+            ]
+    return asdict(workload) | {
+        "label": workload.label,
+        "dense_equivalent_flops": workload.flops() * workload.examples_per_call,
+        "useful_flops": workers[DEFAULT].ask("useful_flops") * workload.examples_per_call,
+        "timings": [c._asdict() | {"seconds": timings[c], "error": errors[c]} for c in timings],
+    }
+
+
+def race_all(
+    workloads: list[Workload], args: argparse.Namespace, pace: Pace, variants: Iterable[Contender] = ()
+) -> dict[str, Any]:
+    """Race mlpfast, its `variants` and the chosen peers on each workload of the chosen mode."""
+    workloads = [workload for workload in workloads if args.mode in (None, workload.mode)]
+    modes = {workload.mode for workload in workloads}
+    peers = [
+        name for name in ENGINES if name in args.engines and name != OURS and modes & {*ENGINES[name].modes}
+    ]
+    try:
+        versions = {name: version(ENGINES[name].distribution) for name in peers}
+    except PackageNotFoundError as error:
+        sys.exit(f"{error.name} is not installed: pip install '.[peers]', or leave it out with --engines")
+    counts = sorted({1, mlpfast.info()["threads"]})
+    contenders = [DEFAULT, *variants, *(Contender(name, threads) for name in peers for threads in counts)]
+    with ExitStack() as stack:
+        workers = {contender: stack.enter_context(closing(Worker(contender))) for contender in contenders}
+        for worker in workers.values():
+            worker.ask("ready")
+        run = {
+            "machine": workers[DEFAULT].ask("facts"),
+            "versions": versions,
+            "rounds": args.rounds,
+            "rows": [],
+        }
+        for number, workload in enumerate(workloads, start=1):
+            print(f"[{number}/{len(workloads)}] {workload.mode}: {workload.label}", file=sys.stderr)
+            run["rows"].append(race(workload, workers, pace, args.rounds))
+    return run
+
+
+def medians(row: Row) -> dict[Contender, float]:
+    return {Contender(t["engine"], t["threads"], t["backend"]): median(t["seconds"]) for t in row["timings"]}
+
+
+def peer_times(row: Row) -> dict[str, float]:
+    """Each peer's median at its better thread count."""
+    times: dict[str, float] = {}
+    for (engine, *_), seconds in medians(row).items():
+        if engine != OURS:
+            times[engine] = min(seconds, times.get(engine, seconds))
+    return times
+
+
+def ratio(row: Row) -> float:
+    """mlpfast's speed over the fastest peer's."""
+    return min(peer_times(row).values()) / medians(row)[DEFAULT]
+
+
+def share_of_peak(row: Row, facts: dict[str, Any]) -> float:
+    return float(row["useful_flops"] / medians(row)[DEFAULT] / 1e9 / facts["peak_gflops"])
+
+
+def failed_checks(run: dict[str, Any]) -> list[str]:
+    return [
+        f"FAILED CHECK: {t['engine']} (threads {t['threads']}, backend {t['backend']}) differs from NumPy"
+        f" by {t['error']:.2g} in {row['mode']} of {row['label']}. That row's times do not count."
+        for row in run["rows"]
+        for t in row["timings"]
+        if not t["error"] <= TOLERANCE[row["mode"]]
+    ]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--mode", choices=MODES, help="only training, or only inference")
+    parser.add_argument(
+        "--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="mlpfast always runs"
+    )
+    parser.add_argument("--rounds", type=positive, default=5, help="timings in a median (default: 5)")
+    parser.add_argument(
+        "--output", type=Path, metavar="JSON", help="save here (default: a new temporary file)"
+    )
+    parser.add_argument("--load", type=Path, metavar="JSON", help="report on a saved run, and time nothing")
+    return parser
+
+
+def save(run: dict[str, Any], path: Path | None) -> None:
+    if path is None:
+        path = Path(tempfile.mkdtemp(prefix="mlpfast-"), "run.json")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(run, indent=1) + "\n")
+    print(f"Saved {path}\n", file=sys.stderr)

@@ -1,0 +1,137 @@
+"""One long-lived process for each engine and thread count, frozen except while it is being asked to work.
+
+Idle BLAS, OpenMP and runtime threads spin. Stopping the whole process keeps them off the cores while another
+engine is timed, without paying for a new interpreter and its imports on each row.
+"""
+
+from __future__ import annotations
+
+import copy
+import gc
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.peers import ENGINES, Task, ours
+from benchmarks.peers.with_numpy import forward
+from mlpfast.bench.machine import OPENBLAS_OVERRIDES, machine_facts
+from mlpfast.bench.timing import seconds_of, seconds_per_call
+from mlpfast.bench.workloads import Array
+
+ROOT = Path(__file__).parent.parent
+PROBE_ROWS = 256
+# PJRT_NPROC sizes XLA's thread pools.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
+
+
+class Contender(NamedTuple):
+    engine: str
+    threads: int | None = None  # None: the engine's default
+    backend: str | None = None  # mlpfast only
+
+
+def environment(threads: int | None = None) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name not in OPENBLAS_OVERRIDES}
+    if threads:
+        variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    if threads == 1:
+        variables["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+    return variables | {"JAX_PLATFORMS": "cpu"}
+
+
+class Worker:
+    """The parent's handle: `ask("name", ...)` runs that method of a `Session` in the child."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.contender = contender
+        self._connection, theirs = Pipe()
+        with theirs:
+            # In a group of its own, a frozen child gets SIGHUP if the parent dies.
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno())],
+                cwd=ROOT,
+                env=environment(contender.threads),
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        self._connection.send(contender)
+
+    def ask(self, method: str, *args: Any) -> Any:
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            self._connection.send((method, args))
+            answer = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise RuntimeError(f"{self.contender} stopped in {method}; its error is above") from None
+        self._process.send_signal(signal.SIGSTOP)
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+
+class Session:
+    """The child's side: one engine, and the task that it last loaded."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.adapter = importlib.import_module(f"benchmarks.peers.{ENGINES[contender.engine].adapter}")
+        self.settings = (contender.threads, contender.backend) if contender.backend else (contender.threads,)
+
+    def ready(self) -> None:
+        """Answer once the imports are done."""
+
+    def facts(self) -> dict[str, Any]:
+        return machine_facts()
+
+    def load(self, path: Path, duration: float, max_epochs: int) -> Array:
+        """Set the task up for timings of about `duration` seconds, and return the result to check."""
+        self.task: Task = copy.deepcopy(pickle.loads(path.read_bytes()))  # into memory that NumPy allocates
+        self.duration, work = duration, self.task.workload
+        if work.mode == "inference":
+            self.predict = self.adapter.predictor(self.task, *self.settings)
+            self.batches = work.batches(self.task.X)
+            return np.concatenate([np.array(self.predict(X)).reshape(len(X), -1) for X in self.batches])
+        self.start = self.adapter.trainer(self.task, *self.settings)
+        self.model = self.start()
+        self.epoch_seconds = seconds_of(self.model.fit, 1, False)
+        self.epochs = min(max_epochs, max(1, round(duration / self.epoch_seconds)))
+        return forward(self.model.layers(), self.task.X[:PROBE_ROWS])[-1]
+
+    def time(self) -> float:
+        """Seconds for one call or one epoch, after a warm-up unless the work dwarfs a cold start."""
+        if self.task.workload.mode == "inference":
+            first = seconds_per_call(self.predict, self.batches, self.duration / 3)
+            return first if first > 0.05 else seconds_per_call(self.predict, self.batches, self.duration)
+        model = self.start()
+        if self.epoch_seconds < 0.05:
+            self.model.fit(1, True)
+        self.model = model
+        return seconds_of(model.fit, self.epochs, True) / self.epochs
+
+    def useful_flops(self) -> float:
+        """For one example, with the zeros of the network as the last timing left it."""
+        work = self.task.workload
+        layers = self.model.layers() if work.mode == "training" else self.task.layers
+        return work.useful_flops(ours.network_of(self.task, layers), self.task.X)
+
+
+def serve(connection: Connection) -> None:
+    session = Session(connection.recv())
+    gc.freeze()  # the collector need not walk a framework's modules in the middle of a timing
+    while True:
+        method, args = connection.recv()
+        connection.send(getattr(session, method)(*args))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""What `mlpfast bench` and the tools in benchmarks/ share: workloads, machine facts, the ladder, reports."""

@@ -1,0 +1,82 @@
+"""`mlpfast bench`: time this CPU, or set saved runs side by side."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import mlpfast
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "bench",
+        help="time this CPU, or compare saved runs",
+        description="Time textbook loops, sgemm and the tuned path on this CPU, and save the run as JSON. "
+        "Images come from MLPFAST_DATA if they are there, else from the shipped sample.",
+    )
+    parser.add_argument("--isa", help="use these kernels: avx512, avx2 or portable (default: the best)")
+    parser.add_argument("--threads", type=int, help="use this many threads (default: all)")
+    parser.add_argument("--workloads", nargs="+", metavar="NAME", help="time only these (default: all)")
+    parser.add_argument("--output", type=Path, help="save here (default: a new file in this folder)")
+    parser.add_argument("--compare", type=Path, nargs="+", metavar="JSON", help="print these saved runs")
+    parser.add_argument("--chart", type=Path, metavar="IMAGE", help="with --compare, draw a chart as well")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.compare:
+        if args.isa or args.threads or args.workloads or args.output:
+            raise ValueError("--compare reads saved runs: it takes no option but --chart")
+        _compare(args.compare, args.chart)
+    elif args.chart:
+        raise ValueError("--chart draws saved runs: name them with --compare")
+    else:
+        _measure(args)
+
+
+def _compare(paths: list[Path], image: Path | None) -> None:
+    from mlpfast.bench import chart, report
+
+    runs = [report.load_run(path) for path in paths]
+    print(report.side_by_side(runs))
+    if image:
+        chart.draw_machines(image, runs)
+        print(f"Drew {image}")
+
+
+def _measure(args: argparse.Namespace) -> None:
+    from mlpfast.bench import ladder, machine, report
+    from mlpfast.bench.workloads import TRAINING, WORKLOADS
+
+    names = args.workloads or list(TRAINING)
+    if unknown := [name for name in names if name not in TRAINING]:
+        raise ValueError(f"--workloads got {', '.join(unknown)}; choose from {', '.join(TRAINING)}")
+    if args.threads is not None:
+        if args.threads < 1:
+            raise ValueError(f"--threads must be at least 1, got {args.threads}")
+        TRAINING["table"].network(threads=args.threads)  # refuses a count that is too large
+    if args.output and (args.output.is_dir() or not args.output.parent.is_dir()):
+        raise ValueError(f"--output must name a file in a folder that exists, got {args.output}")
+    if args.isa:
+        if args.isa not in (isas := mlpfast.info()["isas"]):
+            raise ValueError(f"--isa got {args.isa}; this CPU runs {', '.join(isas)}")
+        os.environ["MLPFAST_ISA"] = args.isa
+
+    facts = machine.machine_facts(args.threads)
+    print(machine.describe(facts), end="\n\n", flush=True)
+    rows = list(ladder.climb((w for w in WORKLOADS if w.name in names), args.threads))
+    print(report.ladder_table(rows, facts["peak_gflops"]))
+    if args.isa:
+        print("--isa chose mlpfast's own kernels. sgemm kept the BLAS kernel named above.")
+    path = args.output or _new_path(f"mlpfast-bench-{facts['isa']}-{facts['threads']}t")
+    report.save_run(path, facts, rows)
+    print(f"\nSaved {path}")
+
+
+def _new_path(stem: str) -> Path:
+    paths = (Path(f"{stem}.json" if number == 1 else f"{stem}-{number}.json") for number in count(1))
+    return next(path for path in paths if not path.exists())

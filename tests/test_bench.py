@@ -1,0 +1,195 @@
+"""The measuring tools count, check and report rightly. No test here judges a time."""
+
+import argparse
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import compare, race, sweep
+from benchmarks.peers import with_numpy
+from benchmarks.worker import Contender, environment
+from mlpfast.bench import ladder, report
+from mlpfast.bench.workloads import TRAINING, WORKLOADS, Workload, data_source, examples
+from mlpfast.cli import bench
+
+TINY = Workload("tiny", (6, 5, 4, 3), "adam", 0.01, 8, 60, density=0.5)
+
+
+@pytest.fixture(autouse=True)
+def no_data_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("MLPFAST_DATA", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+def run_bench(*arguments):
+    parser = argparse.ArgumentParser()
+    bench.register(parser.add_subparsers())
+    args = parser.parse_args(["bench", *arguments])
+    args.run(args)
+
+
+def saved_run(path, rate, workload="tiny, batch 8"):
+    facts = {
+        "cpu": "A CPU",
+        "isa": "avx2",
+        "threads": 2,
+        "blas_kernel": "Zen",
+        "peak_gflops": 100,
+        "data": {},
+    }
+    row = {"mode": "training", "workload": workload, "rung": "auto", "examples_per_second": rate}
+    report.save_run(path, facts, [row])
+    return str(path)
+
+
+def race_row(*timings):
+    keys = ("engine", "threads", "backend", "seconds", "error")
+    return {
+        "mode": "training",
+        "label": "tiny",
+        "timings": [dict(zip(keys, t, strict=True)) for t in timings],
+    }
+
+
+def test_dense_flops_leave_out_the_first_input_gradient():
+    assert TINY.for_inference(1).flops() == 2 * (30 + 20 + 12)
+    assert TINY.flops() == 2 * (2 * 30 + 3 * 20 + 3 * 12)
+
+
+def test_useful_flops_leave_out_zero_left_operands():
+    forward = 30 * 0.1 + 20 * 0.5 + 12 * 0.25
+    assert TINY.flops([0.1, 0.5, 0.25]) == pytest.approx(2 * (2 * forward + 20 * 0.25 + 12))
+    assert TINY.for_inference(1).useful_flops(TINY.network(), np.zeros((4, 6), np.float32)) == 0
+
+
+def test_random_examples_repeat_and_have_the_stated_density():
+    work = replace(TINY, rows=5000, density=0.2)
+    X, y = examples(work)
+    assert X.dtype == np.float32
+    assert np.mean(X != 0) == pytest.approx(0.2, abs=0.01)
+    assert set(y) == {0, 1, 2}
+    np.testing.assert_array_equal(X, examples(work)[0])
+
+
+def test_without_a_data_folder_images_are_the_sample():
+    X, y = examples(replace(TRAINING["fashion"], rows=9000))
+    assert (X.shape, y.shape) == ((9000, 784), (9000,))
+    assert "sample" in data_source("fashion-mnist")
+
+
+def test_slow_rungs_get_fewer_rows_but_whole_steps():
+    short = ladder.shorten(TRAINING["mnist"], "naive")
+    assert short.batch == 64 <= short.rows < 60_000
+    assert short.rows % 64 == 0
+
+
+def test_a_rung_with_wrong_outputs_is_refused():
+    X, y = examples(probe := ladder.probe_of(TINY))
+    with pytest.raises(ValueError, match="untrained and the naive backend give different"):
+        ladder.check_outputs("untrained", TINY.network().predict_proba(X), probe, X, y)
+
+
+def test_bench_saves_the_machine_and_keeps_an_earlier_run(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("mlpfast.bench.workloads.WORKLOADS", [replace(TINY, name="table")])
+    monkeypatch.setenv("MLPFAST_ISA", "portable")  # so that the command's own setting is undone afterwards
+    earlier = tmp_path / "mlpfast-bench-portable-1t.json"
+    earlier.write_text("earlier")
+    run_bench("--isa", "portable", "--threads", "1")
+    saved = json.loads((tmp_path / "mlpfast-bench-portable-1t-2.json").read_text())
+    assert earlier.read_text() == "earlier"
+    assert (saved["machine"]["isa"], saved["machine"]["threads"]) == ("portable", 1)
+    assert {"cpu", "blas_kernel", "peak_gflops"} <= saved["machine"].keys()
+    assert [row["rung"] for row in saved["ladder"]] == ["naive", "sgemm", "auto"]
+    assert all(row["useful_gflops"] < row["dense_equivalent_gflops"] for row in saved["ladder"])
+    assert "shipped MNIST sample" in capsys.readouterr().out
+
+
+def test_saved_runs_stand_side_by_side(tmp_path, capsys):
+    run_bench("--compare", saved_run(tmp_path / "a.json", 1000), saved_run(tmp_path / "b.json", 2500))
+    assert "| 1,000 (1.00x) | 2,500 (2.50x) |" in capsys.readouterr().out
+
+
+def test_saved_runs_are_drawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    run_bench(
+        "--compare", saved_run(tmp_path / "a.json", 1), saved_run(tmp_path / "b.json", 2), "--chart", "c.png"
+    )
+    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--isa sse9", "this CPU runs"),
+        ("--threads 0", "at least 1"),
+        ("--workloads cifar", "choose from mnist"),
+        ("--output missing/run.json", "folder that exists"),
+        ("--chart c.png", "--compare"),
+        ("--compare a.json --threads 2", "no option but"),
+        ("--compare a.json list.json", "list.json is not a run"),
+        ("--compare a.json other.json", "no workload in common"),
+    ],
+)
+def test_bad_arguments_name_the_cause(tmp_path, arguments, message):
+    saved_run(tmp_path / "a.json", 1)
+    saved_run(tmp_path / "other.json", 1, workload="other")
+    (tmp_path / "list.json").write_text("[1]")
+    with pytest.raises(ValueError, match=message):
+        run_bench(*arguments.split())
+
+
+def test_a_peer_counts_at_its_better_thread_count():
+    row = race_row(
+        ("mlpfast", None, None, [2, 2, 9], 0),
+        ("mlpfast", 1, "blas", [1, 1, 1], 0),
+        ("jax", 1, None, [6, 6, 1], 0),
+        ("jax", 2, None, [8, 8, 8], 0),
+        ("torch", 1, None, [7, 7, 7], 0),
+    )
+    assert race.ratio(row) == 3
+    assert sweep.best_variant(row) == (Contender("mlpfast", 1, "blas"), 2)
+
+
+@pytest.mark.parametrize("error", [1.0, float("nan")])
+def test_a_wrong_result_fails_the_run(error):
+    (failure,) = race.failed_checks(
+        {"rows": [race_row(("mlpfast", 1, None, [1], 0), ("jax", 1, None, [1], error))]}
+    )
+    assert "jax" in failure
+
+
+def test_an_untrained_network_fails_the_training_check():
+    task = race.make_task(TINY)
+    expected, scale = race.reference(task)
+    untrained = with_numpy.forward(task.layers, task.X)[-1]
+    assert np.linalg.norm(untrained - expected) / scale > race.TOLERANCE["training"]
+
+
+def test_workers_are_checked_and_timed_in_turn():
+    args = race.argument_parser("").parse_args(["--engines", "numpy", "--rounds", "2"])
+    run = race.race_all([TINY, TINY.for_inference(3)], args, race.Pace(0.001, 0.001, 2))
+    training, inference = run["rows"]
+    assert not race.failed_checks(run)
+    assert (list(race.peer_times(training)), list(race.peer_times(inference))) == ([], ["numpy"])
+    assert {len(timing["seconds"]) for timing in inference["timings"]} == {2}
+
+
+def test_workers_lose_the_openblas_overrides(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    assert "OPENBLAS_CORETYPE" not in environment(1)
+
+
+def test_every_workload_has_a_target():
+    assert all(work.batch in compare.TARGETS[work.mode][work.name] for work in WORKLOADS)
+
+
+def test_the_sweep_is_seeded_and_spans_its_ranges():
+    shapes = sweep.random_workloads(1, 500)
+    assert shapes[:20] == sweep.random_workloads(1, 10) != sweep.random_workloads(2, 10)
+    assert {len(work.sizes) - 1 for work in shapes} == set(range(1, 7))
+    widths = [width for work in shapes for width in work.sizes[1:-1]]
+    assert min(widths) == 4
+    assert 1900 < max(widths) <= 2048
+    assert all(1 <= work.batch <= 4096 and work.rows % work.batch == 0 for work in shapes)
