@@ -88,7 +88,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
         if len(rows) < 2:
             raise ValueError(f"fit needs 2 or more rows whose weight is not zero, got {len(rows)} sample(s)")
-        weights = with_mean_one(weights, rows)
+        weights = None if weights is None or np.ptp(weights[rows]) == 0 else with_mean_one(weights, rows)
         row_weights = None if weights is None else weights[rows]
         values, n_classes, description = self._read_target(y, rows, row_weights)
         targets = Targets(values, n_classes, weights, rows, assign_folds(values, rows, folds, random))

@@ -25,7 +25,6 @@ class Recipe:
     detail: int  # 0: no ramps, 1: the coarse ones, 2: all
     input_lasso: float  # pulls each input's weights to zero
     column_lasso: float  # pulls all the weights of a column's inputs to zero together
-    dropout: float = 0.0
 
 
 RECIPES = (
@@ -59,6 +58,10 @@ class Work:
     targets: Targets
     effort: float
     abandoned: bool = False  # tells members on other threads that nobody waits for them any more
+
+    def __sizeof__(self) -> int:
+        """Told that this is large, joblib sends it to a Dask cluster once, not with every member."""
+        return self.inputs.nbytes
 
     def sizes(self, recipe: Recipe) -> list[int]:
         return [self.widths[recipe.detail], *recipe.hidden, self.targets.n_classes or 1]
@@ -103,11 +106,10 @@ def _label_smoothing(targets: Targets) -> float:
     return LABEL_SMOOTHING * min(1.0, float(others) / BALANCED_SHARE)
 
 
-def _new_network(sizes: list[int], dropout: float, classifies: bool, sample: Array, seed: int) -> MLP:
+def _new_network(sizes: list[int], classifies: bool, sample: Array, seed: int) -> MLP:
     net = MLP(
         sizes,
         output="softmax" if classifies else "identity",
-        dropout=dropout,
         standardize=False,
         seed=seed,
         threads=1,
@@ -128,9 +130,7 @@ def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: floa
     rows, held = targets.rows[targets.folds[targets.rows] != fold], np.flatnonzero(targets.folds == fold)
     checked = held[:: -(-len(held) // MOST_CHECKED_ROWS)]
     checked_inputs = inputs[checked]
-    net = _new_network(
-        sizes, recipe.dropout, bool(targets.n_classes), inputs[rows[:: 1 + len(rows) // 1000]], seed
-    )
+    net = _new_network(sizes, bool(targets.n_classes), inputs[rows[:: 1 + len(rows) // 1000]], seed)
 
     per_epoch = -(-len(rows) // BATCH)
     batch = -(-len(rows) // per_epoch)  # so that no last batch is tiny
