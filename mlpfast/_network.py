@@ -372,3 +372,43 @@ class MLP:
         from ._state import from_pickle
 
         vars(self).update(state, _model=from_pickle(state["_model"]))
+
+    @classmethod
+    def from_torch(cls, module: Any, *, output: str | None = None, **options: Any) -> Self:
+        """A copy of a `torch.nn.Sequential` as it computes in `eval()` mode.
+
+        Raw logits import as output="identity", so `predict` returns them; output="softmax" adds one on top.
+        `options` are the constructor's classes, dtype, seed, threads and backend.
+        """
+        from ._convert.from_torch import read
+
+        return cls._holding(read(module).build(output, **options))
+
+    @classmethod
+    def from_sklearn(cls, model: Any, *, output: str | None = None, **options: Any) -> Self:
+        """A copy of a fitted MLP, alone or behind scalers in a Pipeline. See `from_torch` for the options."""
+        from ._convert.from_sklearn import read
+
+        return cls._holding(read(model).build(output, **options))
+
+    @classmethod
+    def from_onnx(cls, path: Any, *, output: str | None = None, **options: Any) -> Self:
+        """The MLP in an ONNX file or `onnx.ModelProto`. See `from_torch` for the options."""
+        from ._convert.from_onnx import read
+
+        return cls._holding(read(path).build(output, **options))
+
+    def to_onnx(self, path: "FilePath", *, input_dtype: Any = None) -> None:
+        """Write a graph from "X" to "output": a classifier's `predict_proba`, or else `predict`.
+
+        `input_dtype` defaults to the network's, or to float64 if the input scaling has a far offset.
+        """
+        from ._convert.to_onnx import write
+
+        write(self._model, path, input_dtype)
+
+    def to_c(self, path: "FilePath", *, name: str = "mlp", input_dtype: Any = None) -> None:
+        """Write one C99 file whose function `<name>_predict` computes what `to_onnx`'s graph does."""
+        from ._convert.to_c import write
+
+        write(self._model, path, name, input_dtype)

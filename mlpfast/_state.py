@@ -147,7 +147,7 @@ class _Parts:
         values: Array = self.take(key)
         if values.shape != shape or values.dtype != dtype:
             raise ValueError(
-                f"{key} is {values.dtype} of shape {values.shape}, but the header needs {dtype} of shape {shape}"
+                f"{key} is {values.dtype} of shape {values.shape}, but must be {dtype} of shape {shape}"
             )
         _require_finite(key, values)
         return values

@@ -1,0 +1,99 @@
+"""Graphs that no exporter in the other tests writes."""
+
+import random
+
+import numpy as np
+import pytest
+from serving_cases import assert_matches, onnx_session, trained
+
+from mlpfast import MLP
+
+onnx = pytest.importorskip("onnx")
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(4, 4)).astype(np.float32)
+CONSTANTS = {"W": RANDOM.normal(size=(4, 4)), "b": RANDOM.normal(size=4), "by_row": np.ones((4, 1))}
+
+
+def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> net ({inputs}) => ({outputs}) {{ {body} }}'
+    )
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(values.astype(np.float32), name) for name, values in CONSTANTS.items()
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "z = MatMul(x, W) s = Add(b, z) a = Relu(s) m = Mul(a, b) d = Sub(b, m) y = MatMul(d, W)",
+        "y = Gemm<alpha = 0.5, beta = 3.0>(x, W, b)",
+        "T = Transpose(W) z = MatMul(x, T) a = Tanh(z) y = Div(a, b)",
+        "zero = Sub(b, b) m = Mul(x, zero) s = Add(m, b) y = MatMul(s, W)",
+    ],
+)
+def test_forms_match_onnx_runtime(body):
+    model = graph(body)
+    expected = onnx_session(model.SerializeToString()).run(None, {"x": X})[0]
+    assert_matches(MLP.from_onnx(model).predict(X), expected)
+
+
+def test_a_label_from_logits_makes_a_classifier():
+    net = MLP.from_onnx(graph("z = MatMul(x, W) y = ArgMax<axis = 1, keepdims = 0>(z)", "int64[n] y"))
+    assert np.array_equal(net.predict(X), (X @ CONSTANTS["W"]).argmax(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("y = Softplus(z)", "Softplus"),
+        ("y = Erf(z)", "Erf.*GELU"),
+        ("y = Mul(z, z)", "Mul.*neither SiLU"),
+        ("t = Tanh(z) y = Mul(z, t)", "Mul.*neither SiLU"),
+        ("y = Add(z, by_row)", "Add.*same for every example"),
+        ("y = MatMul(W, z)", "MatMul.*first input"),
+        ("y = Gemm<transA = 1>(z, W)", "Gemm.*transposes the batch"),
+        ("y = Transpose(z)", "Transpose"),
+        ("y = Div(b, z)", "Div"),
+        ("y = Cast<to = 10>(z)", "Cast.*FLOAT16"),
+        ("s = Shape<end = 1>(z) f = Cast<to = 1>(s) y = Div(z, f)", "Div.*size of the batch"),
+        ("s = Softmax(z) y = Add(s, b)", "Add.*follows softmax"),
+        ("y = MatMul(z, nowhere)", "MatMul.*malformed"),
+    ],
+)
+def test_refusals_name_the_node(body, cause):
+    with pytest.raises(ValueError, match=rf"cannot import node \d \({cause}"):
+        MLP.from_onnx(graph(f"z = MatMul(x, W) {body}", inputs="float[4, 4] x"))
+
+
+def test_second_outputs_and_inputs_are_not_dropped():
+    with pytest.raises(ValueError, match=r"Relu.*second output"):
+        MLP.from_onnx(graph("z = MatMul(x, W) a = Relu(z) y = MatMul(a, W)", "float[n, 4] y, float[n, 4] a"))
+    with pytest.raises(ValueError, match="one input"):
+        MLP.from_onnx(graph("y = MatMul(x, W)", inputs="float[n, 4] x, float[n, 4] more"))
+
+
+def test_missing_side_file_is_named(tmp_path):
+    path = tmp_path / "net.onnx"
+    onnx.save(graph("y = MatMul(x, W)"), path, save_as_external_data=True, location="side", size_threshold=0)
+    assert MLP.from_onnx(path).sizes == (4, 4)
+    (tmp_path / "side").unlink()
+    with pytest.raises(ValueError, match="side file"):
+        MLP.from_onnx(path)
+
+
+def test_mutated_files_import_or_get_a_value_error(tmp_path):
+    path, draw, refused = tmp_path / "net.onnx", random.Random(0), 0
+    trained("gelu", "sigmoid", 1).to_onnx(path)
+    whole = path.read_bytes()
+    for _ in range(1000):
+        data = bytearray(whole)
+        data[draw.randrange(len(data))] ^= 1 << draw.randrange(8)
+        path.write_bytes(data)
+        try:
+            MLP.from_onnx(path)
+        except ValueError:
+            refused += 1
+    assert refused > 100  # ONNX has no checksum, so a flip in a weight goes through
