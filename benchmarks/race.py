@@ -4,7 +4,8 @@
   OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE are unset there.
 - Results are checked against NumPy before timing. Inference must give the same outputs. Training runs one
   unshuffled epoch, and must move the logits as NumPy's epoch does, within what rounding can grow to.
-- The engines take turns for five rounds, each warmed up after it wakes, and the median counts.
+- The engines take turns for five rounds, in a new order each round. Each is warmed up after it wakes, and
+  the median counts.
 - A training time is a shuffled fit from the first weights, divided by its epochs. Engines that are fast
   enough run several epochs. Building the model and compiling are left out.
 - A peer runs on one thread and on all, and its faster median counts. mlpfast runs with its defaults.
@@ -16,8 +17,10 @@ from __future__ import annotations
 import argparse
 import json
 import pickle
+import random
 import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -64,9 +67,19 @@ def reference(task: Task) -> tuple[Array, float]:
     return after, float(np.linalg.norm(after - before))
 
 
+def _wait_until_idle() -> None:
+    """This process cannot be frozen, and its BLAS threads spin for a while after the reference."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def race(workload: Workload, workers: dict[Contender, Worker], pace: Pace, rounds: int) -> Row:
     task = make_task(workload)
     expected, scale = reference(task)
+    _wait_until_idle()
     duration = pace.training_seconds if workload.mode == "training" else pace.inference_seconds
     running = [contender for contender in workers if workload.mode in ENGINES[contender.engine].modes]
     with tempfile.NamedTemporaryFile() as file:
@@ -77,7 +90,7 @@ def race(workload: Workload, workers: dict[Contender, Worker], pace: Pace, round
 
     timings: dict[Contender, list[float]] = {contender: [] for contender in running}
     for round_number in range(rounds):
-        for contender in running:
+        for contender in random.Random(round_number).sample(running, len(running)):
             timings[contender].append(workers[contender].ask("time"))
         if round_number == 0 and (peers := [timings[c][0] for c in running if c.engine != OURS]):
             running = [

@@ -44,7 +44,6 @@ def _draw_panel(axes: Axes, heading: str, panel: Panel, colours: dict[str, str])
             weight = "bold" if colours[name] == _COLOURS[0] else "normal"
             label = f"{speed:.{2 if speed < 2 else 1}f}\N{MULTIPLICATION SIGN}"
             axes.bar_label(bar, [label], padding=3, fontsize=7.5, fontweight=weight, color="#333333")
-    axes.axvline(1, color="#999999", linewidth=0.7, linestyle=":", zorder=0)
     axes.set_yticks(range(len(panel)), list(panel), fontsize=9)
     axes.set_title(heading, loc="left", fontsize=11, fontweight="bold")
     axes.set(xticks=[], ylim=(len(panel) - 0.5, -0.5))
