@@ -59,7 +59,7 @@ static int jacobian_block(const mlp_sweep *s, const mlp_context *c, char *memory
             e = mlp_differentiating(&net->layers[l - 1], below,
                                     give_back(&memory, count, net->layers[l].inputs, item), false);
         }
-        mlp_backward(c, &e, mlp_whole(&net->layers[l]), dz, count);
+        mlp_backward(c, &e, mlp_whole(c, &net->layers[l]), dz, count);
         dz = e.out;
     }
     write_in_user_units(c, s->request->out, x, first, count);

@@ -59,11 +59,22 @@ typedef struct {
     double *squares; /* unless NULL, the steps add the squares of out as it was before */
 } mlp_epilogue;
 
+typedef struct {
+    const char *begin, *end;
+} mlp_span;
+
+/* Memory that is needed soon. Tiles ask for a few lines of it as they go, so the waiting hides behind them.
+ */
+typedef struct {
+    mlp_span *next, *end;
+} mlp_wishes;
+
 /* C (m, n) = A (m, k) B (k, n), handed to the epilogue. Either operand may be stored transposed. */
 typedef struct {
     int m, n, k;
     mlp_matrix a, b;
     bool a_transposed, b_transposed;
+    mlp_wishes *wishes;
 } mlp_product;
 
 /* The sum of `copies` blocks that lie `gap` elements apart, for row and column onwards of a result. */
@@ -80,6 +91,10 @@ typedef struct {
     int64_t first;
     int count;
 } mlp_rows;
+
+static inline bool mlp_has_contiguous_rows(const mlp_table *x) {
+    return !x->row_starts && !x->column_offsets && (x->column_stride == x->item || x->columns == 1);
+}
 
 static inline int64_t mlp_row(mlp_rows rows, int i) { return rows.list ? rows.list[i] : rows.first + i; }
 

@@ -14,9 +14,9 @@ bool mlp_uses_blas(const mlp_network *net) {
     return false;
 }
 
-static void multiply(const mlp_context *c, const mlp_epilogue *e, const mlp_layer *layer,
-                     const mlp_product *p) {
+static void multiply(const mlp_context *c, const mlp_epilogue *e, const mlp_layer *layer, mlp_product *p) {
     if (p->m == 0 || p->n == 0) return;
+    p->wishes = c->wishes;
     if (c->net->backend == MLP_NAIVE)
         c->kernels->multiply_naive(e, p, c->scratch);
     else if (layer_uses_blas(c->net, layer))
@@ -26,8 +26,7 @@ static void multiply(const mlp_context *c, const mlp_epilogue *e, const mlp_laye
 }
 
 static mlp_matrix weights_of(const mlp_context *c, mlp_slice s) {
-    return (mlp_matrix){mlp_advance(c, c->net->parameters, s.layer->weights + mlp_slice_start(s)),
-                        s.layer->stride};
+    return (mlp_matrix){mlp_advance(c, s.weights, mlp_slice_start(s)), s.layer->stride};
 }
 
 /* Z (rows, outputs) = A W' */
@@ -76,8 +75,7 @@ bool mlp_stays_compressed(const mlp_network *net, const mlp_table *x) {
 
 void mlp_forward_compressed(const mlp_context *c, const mlp_epilogue *e, const mlp_table *x, mlp_rows rows) {
     const mlp_layer *layer = c->net->layers;
-    c->kernels->csr_forward(e->out, x, &c->net->input_scaling, rows, layer,
-                            weights_of(c, mlp_whole(layer)).data);
+    c->kernels->csr_forward(e->out, x, &c->net->input_scaling, rows, layer, mlp_whole(c, layer).weights);
     c->kernels->finish(e, &(mlp_block){e->out, 0, 0, rows.count, layer->outputs, 1, 0});
 }
 
@@ -88,12 +86,13 @@ static mlp_finish pick(const mlp_layer *layer, bool drops, mlp_finish relu, mlp_
     return layer->activation == MLP_RELU ? relu : layer->activation == MLP_IDENTITY ? identity : other;
 }
 
-mlp_epilogue mlp_activating(const mlp_context *c, const mlp_layer *layer, int column, mlp_matrix a,
-                            void *slopes, bool drops) {
+mlp_epilogue mlp_activating(const mlp_context *c, mlp_slice s, mlp_matrix a, void *slopes, bool drops) {
+    const mlp_layer *layer = s.layer;
+    const int column = s.outputs.begin;
     return (mlp_epilogue){.kind = pick(layer, drops, MLP_BIAS_RELU, MLP_BIAS, MLP_ACTIVATE),
                           .out = mlp_window(c, a, 0, column),
                           .first = mlp_advance(c, slopes, column),
-                          .bias = mlp_advance(c, c->net->parameters, layer->biases + column),
+                          .bias = mlp_advance(c, s.biases, column),
                           .layer = layer,
                           .drops = drops && layer->dropout > 0};
 }

@@ -12,17 +12,15 @@ typedef struct {
     const mlp_network *net;
     const mlp_kernels *kernels;
     void *scratch; /* mlp_network_scratch bytes */
+    mlp_wishes *wishes;
 } mlp_context;
 
 /* A rectangle of one layer's weights. */
 typedef struct {
     const mlp_layer *layer;
     mlp_range inputs, outputs;
+    const void *weights, *biases; /* the whole layer's: the network's own, or a copy */
 } mlp_slice;
-
-static inline mlp_slice mlp_whole(const mlp_layer *layer) {
-    return (mlp_slice){layer, {0, layer->inputs}, {0, layer->outputs}};
-}
 
 static inline int mlp_length(mlp_range range) { return range.end - range.begin; }
 
@@ -40,6 +38,20 @@ static inline void *mlp_advance(const mlp_context *c, const void *data, ptrdiff_
 
 static inline mlp_matrix mlp_window(const mlp_context *c, mlp_matrix matrix, ptrdiff_t row, int column) {
     return (mlp_matrix){mlp_advance(c, matrix.data, row * matrix.stride + column), matrix.stride};
+}
+
+static inline mlp_slice mlp_whole(const mlp_context *c, const mlp_layer *layer) {
+    return (mlp_slice){layer,
+                       {0, layer->inputs},
+                       {0, layer->outputs},
+                       mlp_advance(c, c->net->parameters, layer->weights),
+                       mlp_advance(c, c->net->parameters, layer->biases)};
+}
+
+/* Queues memory for prefetching. The queue must have room. */
+static inline void mlp_wish(const mlp_context *c, const void *begin, ptrdiff_t bytes) {
+    *c->wishes->end++ =
+        (mlp_span){(const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE), (const char *)begin + bytes};
 }
 
 /* Where a slice starts among its layer's stored weights. */
@@ -61,10 +73,9 @@ void mlp_weight_gradient(const mlp_context *, const mlp_epilogue *, mlp_slice, m
 /* The whole first layer, on compressed rows. */
 void mlp_forward_compressed(const mlp_context *, const mlp_epilogue *, const mlp_table *x, mlp_rows rows);
 
-/* The epilogue of mlp_forward, from output `column` on. `slopes`, if not NULL, is where the layer's dz will
- * go; it keeps the derivatives until then. */
-mlp_epilogue mlp_activating(const mlp_context *, const mlp_layer *, int column, mlp_matrix a, void *slopes,
-                            bool drops);
+/* The epilogue of mlp_forward. `slopes`, if not NULL, is where the layer's dz will go; it keeps the
+ * derivatives until then. */
+mlp_epilogue mlp_activating(const mlp_context *, mlp_slice, mlp_matrix a, void *slopes, bool drops);
 /* The epilogue of the next layer's mlp_backward, which makes this layer's dz. */
 mlp_epilogue mlp_differentiating(const mlp_layer *, mlp_matrix dz, mlp_matrix a, bool drops);
 

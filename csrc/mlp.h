@@ -176,16 +176,10 @@ typedef struct {
     bool dropout;
     uint64_t seed;      /* with first_step, decides what is dropped */
     int64_t first_step; /* batches that this network has seen before */
-    /* Unless NULL, the calling thread asks this now and then inside a very large batch whether to give it up.
-     */
+    /* Unless NULL, asked now and then inside a very large batch whether to give it up. */
     bool (*interrupted)(void *context);
     void *context;
 } mlp_lesson;
-
-typedef struct {
-    int64_t steps; /* completed; unless MLP_OK, the next one failed or was given up */
-    double loss;   /* each of those steps adds its batch's loss times its rows */
-} mlp_progress;
 
 /* The thread plan and all working memory for batches of up to `batch` rows of tables like `x`. */
 typedef struct mlp_trainer mlp_trainer;
@@ -195,9 +189,11 @@ void mlp_trainer_free(mlp_trainer *trainer);
 int mlp_trainer_tasks(const mlp_trainer *trainer);
 /* How many ways it slices a layer's inputs and its outputs. */
 void mlp_trainer_slices(int parts[2], const mlp_trainer *trainer, int layer);
-/* Runs a step for each batch of lesson->order, without allocating. */
-mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
-                     const mlp_lesson *lesson);
+/* Runs a step for each batch of lesson->order, without allocating. optimizer->steps counts those completed.
+ */
+mlp_status mlp_train(mlp_trainer *trainer, mlp_optimizer *optimizer, const mlp_lesson *lesson);
+/* The sum of each batch's loss times its rows, over the steps since this was last asked. */
+double mlp_trainer_take_loss(mlp_trainer *trainer);
 
 /* Permutes `items` in a way that depends on `seed` and `draw` alone. */
 void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw);

@@ -7,29 +7,36 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 
-/* A waiting thread spins, then yields its core to anyone who wants it; an idle worker then sleeps. */
-enum { SPIN_NANOSECONDS = 50000, SLEEP_AFTER_NANOSECONDS = 1000000 };
-enum { IDLE, POSTED, TAKEN };
+/* In nanoseconds. A waiting thread spins, then yields its core to anyone who wants it; an idle worker then
+ * sleeps. A worker that has not begun some moments after the caller is done is taken to be absent. */
+enum { SPIN_FOR = 50000, SLEEP_AFTER = 1000000, ABSENT_AFTER = 1000 };
 
 typedef struct {
     mlp_task *run;
-    void *context;
     int tasks, workers;
+    _Alignas(8) char message[MLP_MESSAGE_BYTES];
 } job;
 
+/* Jobs are numbered. Each counter has a line to itself and, as a rule, one writer: between distant cores
+ * every move of a line costs as much as ten thousand multiply-adds. */
 typedef struct {
-    _Alignas(128) atomic_int state;
-    atomic_bool asleep;
+    _Alignas(128) atomic_uint posted;
     job job;
+    _Alignas(128) atomic_uint claimed;  /* by the worker or, in its absence, by the caller */
+    _Alignas(128) atomic_uint finished; /* by the worker */
+    _Alignas(128) atomic_bool asleep;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
+    _Alignas(128) unsigned latest; /* the rest is the caller's own */
+    bool absent;
 } worker;
 
 static worker workers[MLP_MOST_THREADS];
 static int started = 1; /* guarded by in_use */
-static atomic_bool in_use;
+static _Alignas(128) atomic_bool in_use;
 static atomic_int cores = 1;
 
 void mlp_set_cores(int count) { cores = count < MLP_MOST_THREADS ? count : MLP_MOST_THREADS; }
@@ -48,39 +55,38 @@ static void relax(void) {
 #endif
 }
 
-/* Returns false once `patience` nanoseconds have passed. */
-static bool wait_for(worker *w, int state, int64_t patience) {
+/* Waits until the counter equals `value`, or differs from it. Returns false once `patience` has run out. */
+static bool wait_until(atomic_uint *counter, bool equals, unsigned value, int64_t patience) {
     for (int64_t start = 0;;) {
-        for (int spin = 0; spin < 64; spin++, relax())
-            if (atomic_load_explicit(&w->state, memory_order_acquire) == state) return true;
+        for (int spin = 0; spin < 32; spin++, relax())
+            if ((atomic_load_explicit(counter, memory_order_acquire) == value) == equals) return true;
         const int64_t now = nanoseconds();
         if (!start) start = now;
         if (now - start > patience) return false;
-        if (now - start > SPIN_NANOSECONDS) sched_yield();
+        if (now - start > SPIN_FOR) sched_yield();
     }
 }
 
-static void run_share(job j, int share) {
-    for (int task = share; task < j.tasks; task += j.workers) j.run(j.context, task);
+static void run_share(const job *j, int share) {
+    for (int task = share; task < j->tasks; task += j->workers) j->run(j->message, task);
 }
 
-static bool claim(worker *w, int next_state) {
-    int expected = POSTED;
-    return atomic_compare_exchange_strong(&w->state, &expected, next_state);
+static bool claim(worker *w, unsigned number) {
+    unsigned previous = number - 1;
+    return atomic_compare_exchange_strong(&w->claimed, &previous, number);
 }
 
-static void sleep_until_posted(worker *w) {
+static void sleep_until_woken(worker *w) {
     pthread_mutex_lock(&w->mutex);
-    w->asleep = true;
-    while (w->asleep && w->state != POSTED) pthread_cond_wait(&w->wake, &w->mutex);
-    w->asleep = false;
+    for (w->asleep = true; w->asleep;) pthread_cond_wait(&w->wake, &w->mutex);
     pthread_mutex_unlock(&w->mutex);
 }
 
-static void post(worker *w, job j) {
-    w->job = j;
-    w->state = POSTED;
-    if (!w->asleep) return;
+/* A worker that falls asleep just now misses this job, which the caller then runs, and wakes for the next. */
+static void post(worker *w, const job *j) {
+    w->job = *j;
+    atomic_store_explicit(&w->posted, ++w->latest, memory_order_release);
+    if (!atomic_load_explicit(&w->asleep, memory_order_relaxed)) return;
     pthread_mutex_lock(&w->mutex);
     w->asleep = false;
     pthread_mutex_unlock(&w->mutex);
@@ -90,12 +96,12 @@ static void post(worker *w, job j) {
 static void *serve(void *argument) {
     worker *w = argument;
     mlp_flush_denormals();
-    for (;;) {
-        if (!wait_for(w, POSTED, SLEEP_AFTER_NANOSECONDS)) {
-            sleep_until_posted(w);
-        } else if (claim(w, TAKEN)) {
-            run_share(w->job, (int)(w - workers));
-            atomic_store_explicit(&w->state, IDLE, memory_order_release);
+    for (unsigned seen = 0;;) {
+        if (!wait_until(&w->posted, false, seen, SLEEP_AFTER)) {
+            sleep_until_woken(w);
+        } else if (claim(w, seen = w->posted)) {
+            run_share(&w->job, (int)(w - workers));
+            atomic_store_explicit(&w->finished, seen, memory_order_release);
         }
     }
     return NULL;
@@ -110,8 +116,8 @@ static void forget_workers(void) {
 __attribute__((constructor)) static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
 static bool start(worker *w) {
-    w->state = IDLE;
-    w->asleep = false;
+    w->posted = w->claimed = w->finished = w->latest = 0;
+    w->asleep = w->absent = false;
     w->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     w->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     /* Signals are the host program's business; a new thread inherits this mask. */
@@ -125,24 +131,26 @@ static bool start(worker *w) {
     return running;
 }
 
-void mlp_parallel(int tasks, mlp_task *run, void *context) {
+void mlp_parallel(int tasks, mlp_task *run, const void *message, size_t size) {
     const int most = cores;
-    job j = {run, context, tasks, tasks < most ? tasks : most};
-    if (j.workers <= 1 || atomic_exchange_explicit(&in_use, true, memory_order_acquire)) {
-        j.workers = 1;
-        run_share(j, 0);
+    if (tasks <= 1 || most <= 1 || atomic_exchange_explicit(&in_use, true, memory_order_acquire)) {
+        for (int task = 0; task < tasks; task++) run(message, task);
         return;
     }
+    job j = {.run = run, .tasks = tasks, .workers = tasks < most ? tasks : most};
+    memcpy(j.message, message, size);
     while (started < j.workers && start(&workers[started])) started++;
     if (j.workers > started) j.workers = started;
 
-    for (int i = 1; i < j.workers; i++) post(&workers[i], j);
-    run_share(j, 0);
+    for (int i = 1; i < j.workers; i++) post(&workers[i], &j);
+    run_share(&j, 0);
     /* A worker that is asleep or has lost its core must not hold up the rest. */
-    for (int i = 1; i < j.workers; i++)
-        if (atomic_load_explicit(&workers[i].state, memory_order_relaxed) == POSTED &&
-            claim(&workers[i], IDLE))
-            run_share(j, i);
-    for (int i = 1; i < j.workers; i++) wait_for(&workers[i], IDLE, INT64_MAX);
+    for (worker *w = workers + 1; w < workers + j.workers; w++) {
+        const bool done = !w->absent && wait_until(&w->finished, true, w->latest, ABSENT_AFTER);
+        w->absent = !done && claim(w, w->latest);
+        if (w->absent) run_share(&j, (int)(w - workers));
+    }
+    for (worker *w = workers + 1; w < workers + j.workers; w++)
+        if (!w->absent) wait_until(&w->finished, true, w->latest, INT64_MAX);
     atomic_store_explicit(&in_use, false, memory_order_release);
 }

@@ -1,13 +1,16 @@
 #ifndef MLP_POOL_H
 #define MLP_POOL_H
 
-enum { MLP_MOST_THREADS = 256 };
+#include <stddef.h>
 
-typedef void mlp_task(void *context, int task);
+enum { MLP_MOST_THREADS = 256, MLP_MESSAGE_BYTES = 40 };
 
-/* Equals `for (int task = 0; task < tasks; task++) run(context, task);` for tasks that do not depend on each
+typedef void mlp_task(const void *message, int task);
+
+/* Equals `for (int task = 0; task < tasks; task++) run(message, task);` for tasks that do not depend on each
  * other. A task goes to the same thread call after call, so what it touched is still in that core's cache.
- * The caller runs whatever no worker has picked up: all of it, if another caller has the pool. */
-void mlp_parallel(int tasks, mlp_task *run, void *context);
+ * The caller runs whatever no worker has picked up: all of it, if another caller has the pool.
+ * The message, of at most MLP_MESSAGE_BYTES, travels in the cache line that wakes a worker. */
+void mlp_parallel(int tasks, mlp_task *run, const void *message, size_t size);
 
 #endif

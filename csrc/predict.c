@@ -5,8 +5,8 @@
 #include <string.h>
 
 static bool readable_in_place(const mlp_request *request, const mlp_network *net, const mlp_table *x) {
-    return !request->rows && x->type == net->type && !x->swapped && !x->row_starts && !x->column_offsets &&
-           !net->input_scaling.scale && x->column_stride == x->item &&
+    return !request->rows && x->type == net->type && !x->swapped && mlp_has_contiguous_rows(x) &&
+           !net->input_scaling.scale &&
            (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0 &&
            x->row_stride >= (ptrdiff_t)x->columns * x->item && x->row_stride <= INT_MAX;
 }
@@ -56,6 +56,11 @@ static int predict_block(const mlp_sweep *s, const mlp_context *c, char *memory,
     /* Layers write to the two halves in turn. */
     char *const halves[2] = {memory, memory + s->row_bytes / 2 * (size_t)count};
 
+    /* The next block is most likely this task's too. */
+    if (!rows.list && mlp_has_contiguous_rows(x) && x->row_stride == (ptrdiff_t)x->columns * x->item &&
+        first + 2 * count <= s->end)
+        mlp_wish(c, x->data + (first + count) * x->row_stride, count * x->row_stride);
+
     mlp_matrix a = {halves[1], mlp_padded(x->columns, item)};
     if (readable_in_place(request, net, x))
         a = (mlp_matrix){(char *)x->data + first * x->row_stride, x->row_stride / item};
@@ -66,7 +71,7 @@ static int predict_block(const mlp_sweep *s, const mlp_context *c, char *memory,
         const mlp_layer *layer = &net->layers[l];
         const mlp_matrix next = {halves[l % 2], mlp_padded(layer->outputs, item)};
         if (l == 0 && compressed) {
-            const mlp_epilogue e = mlp_activating(c, layer, 0, next, NULL, false);
+            const mlp_epilogue e = mlp_activating(c, mlp_whole(c, layer), next, NULL, false);
             mlp_forward_compressed(c, &e, x, rows);
         } else {
             mlp_sweep_forward(s, c, layer, next, NULL, a, count);

@@ -1,180 +1,156 @@
-#include "step.h"
+/* One round of training, as a task sees it: gather, forward, loss, backward. */
+#include "site.h"
 
 #include <math.h>
 #include <string.h>
 
-/* One task's view of one layer. */
-typedef struct {
-    const mlp_step *step;
-    const mlp_trainer *trainer;
-    mlp_task_state *state;
-    const mlp_context *c;
-    int task, l;
-    const mlp_layer *layer;
-    const mlp_stage *stage;
-    mlp_matrix inputs;
-    int first, rows; /* the task's own rows of the round */
-} site;
-
-static site site_of(const mlp_step *step, int task, int l) {
-    mlp_trainer *t = step->trainer;
-    const mlp_range own = mlp_share(step->rows.count, 1, task, t->n_tasks);
-    return (site){.step = step,
-                  .trainer = t,
-                  .state = &t->tasks[task],
-                  .c = &t->tasks[task].context,
-                  .task = task,
-                  .l = l,
-                  .layer = &t->net->layers[l],
-                  .stage = &t->stages[l],
-                  .inputs = l ? t->stages[l - 1].a : t->x,
-                  .first = own.begin,
-                  .rows = mlp_length(own)};
+static mlp_matrix own(const mlp_site *s, mlp_matrix matrix) { return mlp_window(s->c, matrix, s->first, 0); }
+static mlp_rows some_of(mlp_rows rows, mlp_range range) {
+    return (mlp_rows){rows.list + range.begin, 0, mlp_length(range)};
+}
+static mlp_rows own_examples(const mlp_site *s) {
+    return (mlp_rows){s->round->rows.list + s->first, 0, s->rows};
 }
 
-static mlp_matrix own(const site *s, mlp_matrix matrix) { return mlp_window(s->c, matrix, s->first, 0); }
-static mlp_rows own_examples(const site *s) { return (mlp_rows){s->step->rows.list + s->first, 0, s->rows}; }
-
-/* ---- Slices. A grid may have fewer cells than there are tasks. ---- */
-
-static int input_part(const site *s) { return s->task % s->stage->grid.input_parts; }
-static int output_part(const site *s) { return s->task / s->stage->grid.input_parts; }
-static bool has_slice(const site *s) { return output_part(s) < s->stage->grid.output_parts; }
-
-static mlp_slice own_slice(const site *s) {
-    const mlp_grid grid = s->stage->grid;
-    return (mlp_slice){s->layer, mlp_share(s->layer->inputs, MLP_GRANULE, input_part(s), grid.input_parts),
-                       mlp_share(s->layer->outputs, MLP_GRANULE, output_part(s), grid.output_parts)};
+/* The whole layer, with the parameters that the task was mailed, if any. */
+static mlp_slice whole_layer(const mlp_site *s) {
+    mlp_slice slice = mlp_whole(s->c, s->layer);
+    if (mails_weights(s)) slice.weights = weight_copy(s, s->task);
+    if (s->trainer->mails_parameters) slice.biases = bias_copy(s, s->task);
+    return slice;
 }
 
-static mlp_epilogue storing_partial_sums(const site *s, ptrdiff_t stride, int part, int column) {
-    const mlp_matrix all = {s->trainer->partial_sums, stride};
-    return (mlp_epilogue){.kind = MLP_STORE,
-                          .out = mlp_window(s->c, all, (ptrdiff_t)part * s->trainer->round_rows, column)};
+static void fetch_mail(mlp_site s) {
+    for (int l = 0; s.trainer->mails_parameters && l < s.c->net->n_layers; l++) {
+        move_to_layer(&s, l);
+        fetch_now(&s, bias_copy(&s, s.task), s.layer->outputs);
+        if (mails_weights(&s)) fetch_now(&s, weight_copy(&s, s.task), s.stage->weight_gap);
+    }
 }
 
-static void finish_partial_sums(const site *s, const mlp_epilogue *e, int columns, int parts) {
-    const mlp_matrix sums = own(s, (mlp_matrix){s->trainer->partial_sums, e->out.stride});
+static void add_up_parts(const mlp_site *s, const mlp_epilogue *e, void *parts, int count, int columns) {
+    const mlp_matrix sums = own(s, (mlp_matrix){parts, e->out.stride});
     s->c->kernels->finish(
-        e, &(mlp_block){sums, 0, 0, s->rows, columns, parts, s->trainer->round_rows * sums.stride});
+        e, &(mlp_block){sums, 0, 0, s->rows, columns, count, s->trainer->round_rows * sums.stride});
 }
 
 /* ---- Forward ---- */
 
-static void gather(const site *s) {
-    mlp_range rows = {s->first, s->first + s->rows}, columns = {0, s->layer->inputs};
-    if (mlp_is_sliced(s->stage->grid)) {
-        if (!has_slice(s)) return;
-        rows = mlp_share(s->step->rows.count, 1, output_part(s), s->stage->grid.output_parts);
-        columns = own_slice(s).inputs;
+static void wish_for_rows(const mlp_site *s, const mlp_table *x, mlp_rows rows, mlp_range columns) {
+    for (int i = 0; mlp_has_contiguous_rows(x) && i < rows.count; i++)
+        mlp_wish(s->c, x->data + rows.list[i] * x->row_stride + (ptrdiff_t)columns.begin * x->item,
+                 (ptrdiff_t)mlp_length(columns) * x->item);
+}
+
+/* Shuffled rows defeat the hardware's prefetcher, so the next round's are fetched during this one. */
+static void gather(const mlp_site *s) {
+    const mlp_lesson *lesson = &s->call->lesson;
+    const mlp_rows now = s->round->rows, next = s->round->next_rows;
+    const bool sliced = is_sliced(s);
+    const int part = sliced ? output_part(s) : s->task,
+              parts = sliced ? s->stage->grid.output_parts : s->trainer->n_tasks;
+    s->state->wishes = (mlp_wishes){s->state->wish_room, s->state->wish_room};
+    if (part < parts) {
+        const mlp_range rows = mlp_share(now.count, 1, part, parts);
+        const mlp_range columns = sliced ? own_slice(s).inputs : (mlp_range){0, s->layer->inputs};
+        s->c->kernels->gather(mlp_window(s->c, s->inputs, rows.begin, 0), lesson->x,
+                              &s->c->net->input_scaling, some_of(now, rows), columns);
+        wish_for_rows(s, lesson->x, some_of(next, mlp_share(next.count, 1, part, parts)), columns);
     }
-    s->c->kernels->gather(mlp_window(s->c, s->inputs, rows.begin, 0), s->step->lesson->x,
-                          &s->c->net->input_scaling,
-                          (mlp_rows){s->step->rows.list + rows.begin, 0, mlp_length(rows)}, columns);
+    const mlp_objective *objective = lesson->objective;
+    const mlp_rows mine = some_of(next, mlp_share(next.count, 1, s->task, s->trainer->n_tasks));
+    for (int i = 0; objective->labels && i < mine.count; i++)
+        __builtin_prefetch(objective->labels + mine.list[i], 0, 2);
+    if (!objective->labels)
+        wish_for_rows(s, &objective->targets, mine, (mlp_range){0, objective->targets.columns});
 }
 
-static void forward(const site *s) {
-    mlp_epilogue e = mlp_activating(s->c, s->layer, 0, own(s, s->stage->a), own(s, s->stage->dz).data,
-                                    s->step->lesson->dropout);
+static void forward(const mlp_site *s) {
+    if (s->l == 0) fetch_mail(*s);
+    const mlp_slice layer = whole_layer(s);
+    mlp_epilogue e =
+        mlp_activating(s->c, layer, own(s, s->stage->a), own(s, s->stage->dz).data, s->call->lesson.dropout);
     e.dropout_key =
-        mlp_hash(s->step->dropout_key + (uint64_t)s->l) + (uint64_t)(s->step->rows_before + s->first);
-    if (mlp_is_sliced(s->stage->grid))
-        finish_partial_sums(s, &e, s->layer->outputs, s->stage->grid.input_parts);
-    else if (s->l == 0 && s->trainer->compressed)
-        mlp_forward_compressed(s->c, &e, s->step->lesson->x, own_examples(s));
+        mlp_hash(s->round->dropout_key + (uint64_t)s->l) + (uint64_t)(s->round->rows_before + s->first);
+    if (is_sliced(s))
+        add_up_parts(s, &e, s->stage->parts, s->stage->grid.input_parts, s->layer->outputs);
+    else if (is_compressed(s))
+        mlp_forward_compressed(s->c, &e, s->call->lesson.x, own_examples(s));
     else
-        mlp_forward(s->c, &e, mlp_whole(s->layer), own(s, s->inputs), s->rows);
+        mlp_forward(s->c, &e, layer, own(s, s->inputs), s->rows);
 }
 
-static void forward_slice(const site *s) {
+static void forward_slice(const mlp_site *s) {
     if (!has_slice(s)) return;
     const mlp_slice slice = own_slice(s);
-    const mlp_epilogue e = storing_partial_sums(s, s->stage->a.stride, input_part(s), slice.outputs.begin);
-    mlp_forward(s->c, &e, slice, s->inputs, s->step->rows.count);
+    const mlp_epilogue e = {.kind = MLP_STORE, .out = mlp_window(s->c, own_part(s), 0, slice.outputs.begin)};
+    mlp_forward(s->c, &e, slice, s->inputs, s->round->rows.count);
 }
 
-static void loss(const site *s) {
-    const mlp_lesson *lesson = s->step->lesson;
+static void loss(const mlp_site *s) {
+    const mlp_lesson *lesson = &s->call->lesson;
     const mlp_kernels *kernels = s->c->kernels;
     const mlp_matrix z = own(s, s->stage->a), targets = own(s, s->trainer->targets);
     const mlp_rows examples = own_examples(s);
     const int outputs = s->layer->outputs;
     double *factors = lesson->row_weights ? s->trainer->factors + s->first : NULL;
     for (int i = 0; factors && i < s->rows; i++)
-        factors[i] = lesson->row_weights[examples.list[i]] * s->step->factor;
+        factors[i] = lesson->row_weights[examples.list[i]] * s->round->factor;
     kernels->targets(targets, s->state->loss_parameters, lesson->objective, &s->c->net->target_scaling,
                      examples, outputs);
     const double sum = kernels->loss(own(s, s->stage->dz), NULL, z, targets, s->state->loss_parameters,
-                                     lesson->objective, factors, s->step->factor, s->rows, outputs);
-    s->state->loss = kernels->find_bad_row(z, s->rows, outputs) < 0 ? sum : NAN;
+                                     lesson->objective, factors, s->round->factor, s->rows, outputs);
+    report_loss(s, kernels->find_bad_row(z, s->rows, outputs) < 0 ? sum * s->round->loss_factor : NAN);
 }
 
 /* ---- Backward ---- */
 
-static void backward(const site *s) {
+static void backward(const mlp_site *s) {
     const mlp_stage *below = s->stage - 1;
     const mlp_epilogue e =
-        mlp_differentiating(s->layer - 1, own(s, below->dz), own(s, below->a), s->step->lesson->dropout);
-    if (mlp_is_sliced(s->stage->grid))
-        finish_partial_sums(s, &e, s->layer->inputs, s->stage->grid.output_parts);
+        mlp_differentiating(s->layer - 1, own(s, below->dz), own(s, below->a), s->call->lesson.dropout);
+    if (is_sliced(s))
+        add_up_parts(s, &e, s->trainer->backward_parts, s->stage->grid.output_parts, s->layer->inputs);
     else
-        mlp_backward(s->c, &e, mlp_whole(s->layer), own(s, s->stage->dz), s->rows);
+        mlp_backward(s->c, &e, whole_layer(s), own(s, s->stage->dz), s->rows);
 }
 
-static void backward_slice(const site *s) {
+static void backward_slice(const mlp_site *s) {
     if (!has_slice(s)) return;
     const mlp_slice slice = own_slice(s);
-    const mlp_epilogue e = storing_partial_sums(s, s->inputs.stride, output_part(s), slice.inputs.begin);
-    mlp_backward(s->c, &e, slice, s->stage->dz, s->step->rows.count);
+    const mlp_matrix sums = part_of(s, s->trainer->backward_parts, s->inputs.stride, output_part(s));
+    const mlp_epilogue e = {.kind = MLP_STORE, .out = mlp_window(s->c, sums, 0, slice.inputs.begin)};
+    mlp_backward(s->c, &e, slice, own_part(s), s->round->rows.count);
 }
 
-/* Adds the task's rows to its own copy of the layer's gradient. */
-static void gradients(const site *s) {
-    const mlp_stage *stage = s->stage;
-    const mlp_matrix dz = own(s, stage->dz);
-    mlp_epilogue e = {.kind = s->step->rows_before ? MLP_ADD : MLP_STORE};
-    e.out = (mlp_matrix){mlp_advance(s->c, stage->bias_gradients, s->task * stage->bias_gap), 0};
+/* Adds the task's rows to its own copy of the layer's gradient, or hands their dz to the slices. */
+static void gradients(const mlp_site *s) {
+    const mlp_matrix dz = own(s, s->stage->dz);
+    mlp_epilogue e = {.kind = s->round->rows_before ? MLP_ADD : MLP_STORE, .out = {bias_copy(s, s->task), 0}};
     s->c->kernels->sum_rows(&e, dz, s->rows, s->layer->outputs);
-    if (!stage->weight_copies || (s->l == 0 && s->trainer->compressed)) return;
-    e.out = (mlp_matrix){mlp_advance(s->c, stage->weight_gradients, s->task * stage->weight_gap),
-                         s->layer->stride};
-    mlp_weight_gradient(s->c, &e, mlp_whole(s->layer), own(s, s->inputs), dz, s->rows);
+    for (int part = 0; is_sliced(s) && part < s->stage->grid.input_parts; part++)
+        memcpy(own(s, part_of(s, s->stage->parts, dz.stride, part)).data, dz.data,
+               (size_t)(s->rows * dz.stride * s->c->kernels->item));
+    if (!s->stage->weight_copies || is_compressed(s)) return;
+    e.out = (mlp_matrix){weight_copy(s, s->task), s->layer->stride};
+    mlp_weight_gradient(s->c, &e, whole_layer(s), own(s, s->inputs), dz, s->rows);
 }
 
-/* The part of an unsliced layer that a task updates. */
-static mlp_slice own_share(const site *s) {
-    mlp_slice slice = mlp_whole(s->layer);
-    slice.inputs =
-        mlp_share(s->layer->inputs, s->layer->output_major ? MLP_GRANULE : 1, s->task, s->trainer->n_tasks);
-    return slice;
-}
-
-static mlp_block gradient_block(const site *s, mlp_slice slice) {
-    const int inputs = mlp_length(slice.inputs), outputs = mlp_length(slice.outputs);
-    return (mlp_block){
-        .values = {mlp_advance(s->c, s->stage->weight_gradients, mlp_slice_start(slice)), s->layer->stride},
-        .rows = s->layer->output_major ? outputs : inputs,
-        .columns = s->layer->output_major ? inputs : outputs,
-        .copies = s->stage->weight_copies,
-        .gap = s->stage->weight_gap};
-}
-
-static void compressed_gradient(const site *s) {
+static void compressed_gradient(const mlp_site *s) {
     const mlp_slice share = own_share(s);
     const mlp_block block = gradient_block(s, share);
-    for (int i = 0; !s->step->rows_before && i < block.rows; i++)
+    for (int i = 0; !s->round->rows_before && i < block.rows; i++)
         memset(mlp_window(s->c, block.values, i, 0).data, 0,
                (size_t)block.columns * (size_t)s->c->kernels->item);
-    s->c->kernels->csr_gradient(s->stage->weight_gradients, s->step->lesson->x, &s->c->net->input_scaling,
-                                s->step->rows, s->layer, s->stage->dz, share.inputs);
+    s->c->kernels->csr_gradient(weight_copy(s, 0), s->call->lesson.x, &s->c->net->input_scaling,
+                                s->round->rows, s->layer, s->stage->dz, share.inputs);
 }
 
-void mlp_run_instructions(void *context, int task) {
-    const mlp_step *step = context;
-    for (int i = step->instructions.begin; i < step->instructions.end; i++) {
-        const mlp_instruction instruction = step->trainer->program[i];
-        const site s = site_of(step, task, instruction.layer);
-        switch (instruction.operation) {
+void mlp_run_instructions(mlp_call *call, int task, mlp_range instructions) {
+    mlp_site s = mlp_site_of(call, task);
+    for (int i = instructions.begin; i < instructions.end; i++) {
+        move_to_layer(&s, s.trainer->program[i].layer);
+        switch (s.trainer->program[i].operation) {
         case MLP_OP_GATHER: gather(&s); break;
         case MLP_OP_FORWARD_SLICE: forward_slice(&s); break;
         case MLP_OP_FORWARD: forward(&s); break;
@@ -184,60 +160,5 @@ void mlp_run_instructions(void *context, int task) {
         case MLP_OP_BACKWARD: backward(&s); break;
         case MLP_OP_COMPRESSED_GRADIENT: compressed_gradient(&s); break;
         }
-    }
-}
-
-/* ---- Update ---- */
-
-/* The epilogue that applies a gradient to the parameters from `start` on. */
-static mlp_epilogue updating(const site *s, const mlp_update *update, ptrdiff_t start, double *squares) {
-    const mlp_optimizer *o = s->step->optimizer;
-    mlp_epilogue e = {.out = {mlp_advance(s->c, s->c->net->parameters, start), s->layer->stride},
-                      .first = mlp_advance(s->c, o->first, start),
-                      .second = mlp_advance(s->c, o->second, start),
-                      .update = update,
-                      .squares = o->penalty > 0 ? squares : NULL};
-    const bool plain = !e.first && !e.squares && update->decay == 0 && update->keep == 1;
-    e.kind = o->rule == MLP_STORE_GRADIENT ? MLP_STORE
-             : o->rule == MLP_ADAM         ? MLP_ADAM_STEP
-             : plain                       ? MLP_DESCEND
-                                           : MLP_SGD_STEP;
-    if (e.kind == MLP_STORE) e.out.data = e.first;
-    return e;
-}
-
-static void update_weights(const site *s) {
-    const bool sliced = mlp_is_sliced(s->stage->grid);
-    if (sliced && !has_slice(s)) return;
-    const mlp_slice slice = sliced ? own_slice(s) : own_share(s);
-    const mlp_epilogue e =
-        updating(s, &s->step->weight_update, s->layer->weights + mlp_slice_start(slice), &s->state->squares);
-    if (s->stage->weight_copies) {
-        const mlp_block block = gradient_block(s, slice);
-        s->c->kernels->finish(&e, &block);
-    } else {
-        mlp_weight_gradient(s->c, &e, slice, s->inputs, s->stage->dz, s->step->rows.count);
-    }
-}
-
-static void update_biases(const site *s) {
-    const mlp_epilogue e = updating(s, &s->step->bias_update, s->layer->biases, NULL);
-    s->c->kernels->finish(&e, &(mlp_block){{s->stage->bias_gradients, 0},
-                                           0,
-                                           0,
-                                           1,
-                                           s->layer->outputs,
-                                           s->trainer->n_tasks,
-                                           s->stage->bias_gap});
-}
-
-void mlp_run_update(void *context, int task) {
-    const mlp_step *step = context;
-    step->trainer->tasks[task].squares = 0;
-    /* The first layer goes last, since the next step starts with it. */
-    for (int l = step->trainer->net->n_layers - 1; l >= 0; l--) {
-        const site s = site_of(step, task, l);
-        update_weights(&s);
-        if (l % step->trainer->n_tasks == task) update_biases(&s);
     }
 }

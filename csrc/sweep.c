@@ -36,24 +36,43 @@ static char *thread_memory(size_t size) {
     return (char *)(held + 1);
 }
 
-static mlp_context context_of(const mlp_sweep *s, int task) {
-    return (mlp_context){s->net, mlp_kernels_for(s->net->isa, s->net->type),
-                         s->memory + task * s->task_bytes};
+static mlp_context context_of(const mlp_sweep *s, int task, mlp_wishes *wishes) {
+    return (mlp_context){s->net, mlp_kernels_for(s->net->isa, s->net->type), s->memory + task * s->task_bytes,
+                         wishes};
 }
 
-/* Rows do not depend on each other, so whichever task is free takes the next block. */
-static void run_blocks(void *sweep, int task) {
-    mlp_sweep *s = sweep;
-    const mlp_context c = context_of(s, task);
-    const int takers = s->splits_layers ? 1 : s->tasks;
-    for (int64_t first = s->begin + (int64_t)task * s->block_rows; first < s->end && first < s->bad_row;) {
-        const int count = s->end - first < s->block_rows ? (int)(s->end - first) : s->block_rows;
+/* Returns false at a bad row. */
+static bool run_stretch(mlp_sweep *s, int task, int64_t first, int64_t rows) {
+    for (const int64_t end = rows < s->end - first ? first + rows : s->end; first < end;
+         first += s->block_rows) {
+        mlp_span wish;
+        const mlp_context c = context_of(s, task, &(mlp_wishes){&wish, &wish});
+        const int count = end - first < s->block_rows ? (int)(end - first) : s->block_rows;
         const int bad = s->run(s, &c, (char *)c.scratch + s->scratch_bytes, first, count);
+        if (bad < 0) continue;
         int64_t earliest = s->bad_row;
-        while (bad >= 0 && first + bad < earliest &&
-               !atomic_compare_exchange_weak(&s->bad_row, &earliest, first + bad));
-        if (s->end <= s->begin + (int64_t)takers * s->block_rows) break;
-        first = atomic_fetch_add(&s->next_row, s->block_rows);
+        while (first + bad < earliest && !atomic_compare_exchange_weak(&s->bad_row, &earliest, first + bad))
+            continue;
+        return false;
+    }
+    return true;
+}
+
+/* Half of a task's even share of what is left, in whole blocks. */
+static int64_t stretch_from(const mlp_sweep *s, int64_t first) {
+    return ((s->end - first) / (2 * (int64_t)s->tasks * s->block_rows) + 1) * s->block_rows;
+}
+
+/* Rows do not depend on each other, so whichever task is free takes the next stretch of them. */
+static void run_stretches(const void *message, int task) {
+    mlp_sweep *s = *(mlp_sweep *const *)message;
+    int64_t rows = stretch_from(s, s->begin), first = s->begin + task * rows;
+    if (!run_stretch(s, task, first, rows) || s->begin + s->tasks * rows >= s->end) return;
+    for (first = s->next_row; first < s->end;) {
+        rows = stretch_from(s, first);
+        if (!atomic_compare_exchange_weak(&s->next_row, &first, first + rows)) continue;
+        if (!run_stretch(s, task, first, rows)) return;
+        first += rows;
     }
 }
 
@@ -75,7 +94,7 @@ static void plan(mlp_sweep *s) {
     }
     if (s->tasks > rows) s->tasks = (int)rows;
     const int64_t blocks = ((rows - 1) / ((int64_t)most_rows * s->tasks) + 1) * s->tasks;
-    s->block_rows = (int)((rows - 1) / blocks + 1);
+    s->block_rows = blocks > 4 * s->tasks ? most_rows : (int)((rows - 1) / blocks + 1);
 }
 
 mlp_status mlp_run_sweep(int64_t *bad_row, mlp_sweep *s) {
@@ -85,12 +104,16 @@ mlp_status mlp_run_sweep(int64_t *bad_row, mlp_sweep *s) {
     s->task_bytes = s->scratch_bytes + s->row_bytes * (size_t)s->block_rows;
     s->memory = thread_memory(s->task_bytes * (size_t)s->tasks);
     if (!s->memory) return MLP_NO_MEMORY;
-    const int takers = s->splits_layers ? 1 : s->tasks;
-    atomic_init(&s->next_row, s->begin + (int64_t)takers * s->block_rows);
+
     atomic_init(&s->bad_row, INT64_MAX);
 
     const mlp_float_mode mode = mlp_flush_denormals();
-    mlp_parallel(takers, run_blocks, s);
+    if (s->splits_layers || s->tasks == 1) {
+        run_stretch(s, 0, s->begin, s->end - s->begin);
+    } else {
+        atomic_init(&s->next_row, s->begin + s->tasks * stretch_from(s, s->begin));
+        mlp_parallel(s->tasks, run_stretches, &s, sizeof s);
+    }
     mlp_set_float_mode(mode);
     *bad_row = s->bad_row;
     return *bad_row == INT64_MAX ? MLP_OK : MLP_NOT_FINITE;
@@ -104,23 +127,24 @@ typedef struct {
     int rows, parts;
 } forward_call;
 
-static void forward_part(void *call, int part) {
-    const forward_call *f = call;
-    const mlp_context c = context_of(f->sweep, part);
-    mlp_slice slice = mlp_whole(f->layer);
+static void forward_part(const void *message, int part) {
+    const forward_call *f = *(const forward_call *const *)message;
+    const mlp_context c = context_of(f->sweep, part, &(mlp_wishes){0});
+    mlp_slice slice = mlp_whole(&c, f->layer);
     slice.outputs = mlp_share(f->layer->outputs, MLP_GRANULE, part, f->parts);
-    const mlp_epilogue e = mlp_activating(&c, f->layer, slice.outputs.begin, f->a, f->slopes, false);
+    const mlp_epilogue e = mlp_activating(&c, slice, f->a, f->slopes, false);
     mlp_forward(&c, &e, slice, f->inputs, f->rows);
 }
 
 void mlp_sweep_forward(const mlp_sweep *s, const mlp_context *c, const mlp_layer *layer, mlp_matrix a,
                        void *slopes, mlp_matrix inputs, int rows) {
     if (s->splits_layers && (double)layer->inputs * layer->outputs * (rows + 4) >= TASK_WORK) {
-        forward_call call = {
+        const forward_call *call = &(forward_call){
             s, layer, a, inputs, slopes, rows, mlp_min(s->tasks, mlp_ceil_div(layer->outputs, 64))};
-        mlp_parallel(call.parts, forward_part, &call);
+        mlp_parallel(call->parts, forward_part, &call, sizeof call);
         return;
     }
-    const mlp_epilogue e = mlp_activating(c, layer, 0, a, slopes, false);
-    mlp_forward(c, &e, mlp_whole(layer), inputs, rows);
+    const mlp_slice whole = mlp_whole(c, layer);
+    const mlp_epilogue e = mlp_activating(c, whole, a, slopes, false);
+    mlp_forward(c, &e, whole, inputs, rows);
 }

@@ -8,7 +8,8 @@
 
 typedef struct mlp_sweep mlp_sweep;
 
-/* Handles rows [first, first + count) with `memory` to itself. Returns the first bad one of them, or -1. */
+/* Handles rows [first, first + count) with `memory` to itself and room for one wish. Returns the first bad
+ * one of them, or -1. */
 typedef int mlp_block_function(const mlp_sweep *, const mlp_context *, char *memory, int64_t first,
                                int count);
 
@@ -26,7 +27,7 @@ struct mlp_sweep {
     bool splits_layers; /* few rows and large layers: one block, and each task takes some of the outputs */
     char *memory;
     size_t scratch_bytes, task_bytes;
-    _Atomic int64_t next_row, bad_row;
+    _Alignas(128) _Atomic int64_t next_row, bad_row;
 };
 
 mlp_status mlp_run_sweep(int64_t *bad_row, mlp_sweep *sweep);

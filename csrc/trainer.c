@@ -21,12 +21,12 @@ static void write_program(mlp_trainer *t) {
     }
     emit(t, MLP_OP_LOSS, n_layers - 1, false);
     for (int l = n_layers - 1; l >= 0; l--) {
+        const bool sliced = mlp_is_sliced(t->stages[l].grid);
+        if (l > 0 && !sliced) emit(t, MLP_OP_BACKWARD, l, false);
         emit(t, MLP_OP_GRADIENTS, l, false);
-        if (l > 0 && mlp_is_sliced(t->stages[l].grid)) {
+        if (l > 0 && sliced) {
             emit(t, MLP_OP_BACKWARD_SLICE, l, true);
             emit(t, MLP_OP_BACKWARD, l, true);
-        } else if (l > 0) {
-            emit(t, MLP_OP_BACKWARD, l, false);
         }
     }
     if (t->compressed) emit(t, MLP_OP_COMPRESSED_GRADIENT, 0, true);
@@ -64,6 +64,7 @@ static mlp_stage stage_for(arena *from, const mlp_trainer *t, int l, mlp_grid gr
     stage.dz = take_rows(from, t->round_rows, layer->outputs);
     stage.weight_gradients = take(from, stage.weight_copies * stage.weight_gap);
     stage.bias_gradients = take(from, t->n_tasks * stage.bias_gap);
+    if (mlp_is_sliced(grid)) stage.parts = take(from, stage.a.stride * t->round_rows * grid.input_parts);
     return stage;
 }
 
@@ -80,15 +81,14 @@ static void lay_out(arena *from, mlp_trainer *t, const mlp_grid *grids) {
     for (int l = 0; l < net->n_layers; l++) {
         const mlp_stage stage = stage_for(from, t, l, grids[l]);
         if (from->base) t->stages[l] = stage;
-        if (!mlp_is_sliced(grids[l])) continue;
-        const ptrdiff_t forward = grids[l].input_parts * stage.a.stride;
-        const ptrdiff_t backward = l ? grids[l].output_parts * mlp_padded(net->layers[l].inputs, item) : 0;
-        if (forward > partial_width) partial_width = forward;
-        if (backward > partial_width) partial_width = backward;
+        const ptrdiff_t width = grids[l].output_parts * mlp_padded(net->layers[l].inputs, item);
+        if (l > 0 && mlp_is_sliced(grids[l]) && width > partial_width) partial_width = width;
     }
-    t->partial_sums = take(from, rows * partial_width);
+    t->backward_parts = take(from, rows * partial_width);
     for (int task = 0; task < t->n_tasks; task++) {
-        mlp_task_state state = {.context = {net, mlp_kernels_for(net->isa, net->type), NULL}};
+        mlp_task_state state = {.context = {net, mlp_kernels_for(net->isa, net->type), NULL,
+                                            from->base ? &t->tasks[task].wishes : NULL}};
+        state.wish_room = take_bytes(from, 2 * sizeof(mlp_span) * (size_t)rows);
         state.context.scratch = take_bytes(from, mlp_network_scratch(net, rows));
         state.loss_parameters = take_rows(from, 1, outputs).data;
         if (from->base) t->tasks[task] = state;
@@ -105,6 +105,7 @@ mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t
         for (int l = 0; l < net->n_layers; l++) any_sliced |= mlp_is_sliced(grids[l]);
         const int64_t rounds = any_sliced ? 1 : (batch - 1) / (t->n_tasks * MLP_CHUNK_ROWS) + 1;
         t->round_rows = (int)((batch - 1) / rounds + 1);
+        t->mails_parameters = t->n_tasks > 1 && rounds == 1;
 
         arena sizes = {.item = (size_t)mlp_kernels_for(net->isa, net->type)->item};
         lay_out(&sizes, t, grids);
@@ -123,6 +124,15 @@ mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t
 void mlp_trainer_free(mlp_trainer *t) {
     if (t) free(t->memory);
     free(t);
+}
+
+double mlp_trainer_take_loss(mlp_trainer *t) {
+    double loss = 0;
+    for (int task = 0; task < t->n_tasks; task++) {
+        loss += t->tasks[task].loss;
+        t->tasks[task].loss = 0;
+    }
+    return loss;
 }
 
 int mlp_trainer_tasks(const mlp_trainer *t) { return t->n_tasks; }

@@ -339,7 +339,6 @@ cdef class Trainer:
     cdef mlp_trainer *c
     cdef mlp_network net
     cdef Network network
-    cdef public double loss
 
     def __init__(self, Network network not None, Table x not None, int64_t batch):
         self.network, self.net = network, network.c
@@ -349,6 +348,9 @@ cdef class Trainer:
 
     def __dealloc__(self):
         mlp_trainer_free(self.c)
+
+    def take_loss(self):
+        return mlp_trainer_take_loss(self.c)
 
     @property
     def tasks(self):
@@ -376,14 +378,11 @@ cdef class Trainer:
         lesson.dropout, lesson.seed, lesson.first_step = dropout, seed, first_step
         cdef list errors = []
         lesson.interrupted, lesson.context = signal_raised, <void *>errors
-        cdef mlp_progress progress
         cdef mlp_status status
         cdef tuple scalings = self.network.scalings
         self.net = self.network.c
-        progress.loss = self.loss
         with nogil:
-            status = mlp_train(&progress, self.c, &rule.c, &lesson)
-        self.loss = progress.loss
+            status = mlp_train(self.c, &rule.c, &lesson)
         if errors:
             raise errors.pop()
         return status == MLP_OK

@@ -105,10 +105,6 @@ cdef extern from "mlp.h" nogil:
         c_bool (*interrupted)(void *context) noexcept nogil
         void *context
 
-    ctypedef struct mlp_progress:
-        int64_t steps
-        double loss
-
     ctypedef struct mlp_trainer:
         pass
 
@@ -129,6 +125,6 @@ cdef extern from "mlp.h" nogil:
     void mlp_trainer_free(mlp_trainer *trainer)
     int mlp_trainer_tasks(const mlp_trainer *trainer)
     void mlp_trainer_slices(int *parts, const mlp_trainer *trainer, int layer)
-    mlp_status mlp_train(mlp_progress *progress, mlp_trainer *trainer, mlp_optimizer *optimizer,
-                         const mlp_lesson *lesson)
+    mlp_status mlp_train(mlp_trainer *trainer, mlp_optimizer *optimizer, const mlp_lesson *lesson)
+    double mlp_trainer_take_loss(mlp_trainer *trainer)
     void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

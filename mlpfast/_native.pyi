@@ -106,10 +106,12 @@ class Rule:
     ) -> None: ...
 
 class Trainer:
-    loss: float
     tasks: int
     slices: list[tuple[int, int]]  # how many ways each layer's inputs and outputs are split
     def __init__(self, network: Network, x: Table, batch: int) -> None: ...
+    def take_loss(self) -> float:
+        """The sum of each batch's loss times its rows since this was last asked."""
+
     def run(
         self,
         rule: Rule,
@@ -125,4 +127,4 @@ class Trainer:
         seed: int,
         first_step: int,
     ) -> bool:
-        """Adds to `loss` and `rule.steps`. False if it stopped at a batch whose loss is not finite."""
+        """Adds to `rule.steps`. False if it stopped at a batch whose loss is not finite."""

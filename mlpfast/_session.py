@@ -85,13 +85,13 @@ class FullBatch:
 
     def compute(self) -> float:
         """Fill `gradient` and return the loss."""
-        self._trainer.loss = 0
+        self._trainer.take_loss()
         if not _run(
             self._trainer, self._rule, self._model, self._lesson, self._rows, np.zeros(1), dropout=False
         ):
             _require_usable_rows(self._model, self._lesson)
             raise ValueError(f"the loss overflows {self._model.architecture.dtype}")
-        return self._trainer.loss / len(self._rows)
+        return self._trainer.take_loss() / len(self._rows)
 
 
 class Session:
@@ -127,7 +127,7 @@ class Session:
         model, progress, batch = self._model, self._model.progress, self.batch_size
         moments: dict[str, Any] = dict(zip(("first", "second"), progress.moments, strict=False))
         rule = _native.Rule(model.engine, steps=progress.optimizer_steps, **moments, **self._rule)
-        self._trainer.loss = 0
+        self._trainer.take_loss()
         done = 0
         for order in orders:
             while len(order):
@@ -156,7 +156,7 @@ class Session:
         if not all(np.isfinite(buffer).all() for buffer in (model.engine.parameters, *progress.moments)):
             self.fail()
         progress.epochs += 1
-        return self._trainer.loss / len(self._lesson)
+        return self._trainer.take_loss() / len(self._lesson)
 
     def keep(self) -> None:
         """Make the present state the one to go back to."""

@@ -43,7 +43,7 @@ static void multiply(const mlp_epilogue *e, const mlp_product *p, void *scratch)
     const bool sparse = skipping_pays(p);
     const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH, widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES);
-    panel s = {.epilogue = e, .carried = carried};
+    panel s = {.epilogue = e, .carried = carried, .wishes = p->wishes};
     s.a_row = p->a_transposed ? 1 : p->a.stride;
     s.a_step = p->a_transposed ? p->a.stride : 1;
 

@@ -9,6 +9,7 @@
 enum {
     DENSE_VECTORS = REGISTERS == 32 ? 4 : 3,
     SPARSE_VECTORS = 8, /* enough independent sums to hide the latency of two FMA units */
+    FMAS_PER_WISH = 32, /* about the pace at which memory delivers lines */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
@@ -24,7 +25,17 @@ typedef struct {
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     bool first, last;        /* among those blocks */
+    mlp_wishes *wishes;
 } panel;
+
+INLINE void fetch_wishes(mlp_wishes *wishes, int lines) {
+    for (mlp_span *span = wishes->next; span < wishes->end; wishes->next = ++span) {
+        const char *line = span->begin;
+        for (; line < span->end && lines > 0; line += MLP_LINE, lines--) __builtin_prefetch(line, 0, 2);
+        span->begin = line;
+        if (line < span->end) return;
+    }
+}
 
 INLINE void begin_tile(vec *c, const int rows, const int vectors, const panel *s, int i) {
     UNROLL
@@ -69,6 +80,7 @@ INLINE void end_tile(const vec *c, const int rows, const int vectors, const pane
 INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i) {
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
     for (; i + rows <= s->rows; i += rows) {
+        fetch_wishes(s->wishes, 1 + s->depth * rows * vectors / FMAS_PER_WISH);
         vec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
@@ -102,6 +114,7 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
     for (int i = 0; i < s->rows; i++) {
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && (zero_changes_nothing || (!s->first && !s->last))) continue;
+        fetch_wishes(s->wishes, 4);
         vec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {

@@ -1,0 +1,128 @@
+/* One task's view of one layer in a training step: its own rows, and its own weights. */
+#ifndef MLP_SITE_H
+#define MLP_SITE_H
+
+#include "trainer.h"
+
+#include <stdatomic.h>
+
+/* What stays the same through a call of mlp_train, on lines that no one writes while all goes well. */
+typedef struct {
+    _Alignas(128) mlp_trainer *trainer;
+    mlp_lesson lesson;
+    mlp_optimizer optimizer;
+    atomic_bool failed;
+} mlp_call;
+
+typedef struct {
+    mlp_call *call;
+    const mlp_trainer *trainer;
+    mlp_task_state *state;
+    const mlp_round *round;
+    const mlp_context *c;
+    int task, l;
+    const mlp_layer *layer;
+    const mlp_stage *stage;
+    mlp_matrix inputs;
+    int first, rows; /* the task's own rows of the round */
+} mlp_site;
+
+/* step.c: the instructions in a range of the trainer's program. */
+void mlp_run_instructions(mlp_call *, int task, mlp_range instructions);
+/* update.c: apply the gradient of the task's last round; fill the copies that carry the parameters. */
+void mlp_run_update(mlp_call *, int task);
+void mlp_mail_parameters(mlp_call *, int task);
+
+static inline mlp_site mlp_site_of(mlp_call *call, int task) {
+    const mlp_trainer *t = call->trainer;
+    mlp_task_state *state = &t->tasks[task];
+    const mlp_range own = mlp_share(state->round.rows.count, 1, task, t->n_tasks);
+    return (mlp_site){.call = call,
+                      .trainer = t,
+                      .state = state,
+                      .round = &state->round,
+                      .c = &state->context,
+                      .task = task,
+                      .first = own.begin,
+                      .rows = mlp_length(own)};
+}
+
+static inline void move_to_layer(mlp_site *s, int l) {
+    s->l = l;
+    s->layer = &s->c->net->layers[l];
+    s->stage = &s->trainer->stages[l];
+    s->inputs = l ? s->stage[-1].a : s->trainer->x;
+}
+
+static inline void report_loss(const mlp_site *s, double part) {
+    s->state->loss += part;
+    if (!__builtin_isfinite(part)) s->call->failed = true;
+}
+
+/* ---- Sliced layers. A grid may have fewer cells than there are tasks. ---- */
+
+static inline bool is_sliced(const mlp_site *s) { return mlp_is_sliced(s->stage->grid); }
+static inline int input_part(const mlp_site *s) { return s->task % s->stage->grid.input_parts; }
+static inline int output_part(const mlp_site *s) { return s->task / s->stage->grid.input_parts; }
+static inline bool has_slice(const mlp_site *s) { return output_part(s) < s->stage->grid.output_parts; }
+
+static inline mlp_slice own_slice(const mlp_site *s) {
+    mlp_slice slice = mlp_whole(s->c, s->layer);
+    slice.inputs = mlp_share(s->layer->inputs, MLP_GRANULE, input_part(s), s->stage->grid.input_parts);
+    slice.outputs = mlp_share(s->layer->outputs, MLP_GRANULE, output_part(s), s->stage->grid.output_parts);
+    return slice;
+}
+
+/* One of several matrices that lie end to end. */
+static inline mlp_matrix part_of(const mlp_site *s, void *parts, ptrdiff_t stride, int part) {
+    return mlp_window(s->c, (mlp_matrix){parts, stride}, (ptrdiff_t)part * s->trainer->round_rows, 0);
+}
+
+static inline mlp_matrix own_part(const mlp_site *s) {
+    return part_of(s, s->stage->parts, s->stage->a.stride, input_part(s));
+}
+
+/* Lines from another core come several times faster in one sweep than one by one, as tiles would ask. */
+static inline void fetch_now(const mlp_site *s, const void *begin, ptrdiff_t elements) {
+    const ptrdiff_t bytes = elements * s->c->kernels->item, cached = 256 << 10;
+    for (ptrdiff_t done = 0; bytes <= cached && done < bytes; done += MLP_LINE)
+        __builtin_prefetch((const char *)begin + done, 0, 2);
+    /* GCC drops a function that does nothing but prefetch. */
+    __asm__ volatile("");
+}
+
+/* ---- Layers split by rows ---- */
+
+static inline bool is_compressed(const mlp_site *s) { return s->l == 0 && s->trainer->compressed; }
+static inline bool mails_weights(const mlp_site *s) {
+    return s->trainer->mails_parameters && !is_sliced(s) && !is_compressed(s);
+}
+
+static inline void *weight_copy(const mlp_site *s, int task) {
+    return mlp_advance(s->c, s->stage->weight_gradients, task * s->stage->weight_gap);
+}
+
+static inline void *bias_copy(const mlp_site *s, int task) {
+    return mlp_advance(s->c, s->stage->bias_gradients, task * s->stage->bias_gap);
+}
+
+/* The part of the layer that a task updates. */
+static inline mlp_slice own_share(const mlp_site *s) {
+    mlp_slice slice = mlp_whole(s->c, s->layer);
+    slice.inputs =
+        mlp_share(s->layer->inputs, s->layer->output_major ? MLP_GRANULE : 1, s->task, s->trainer->n_tasks);
+    return slice;
+}
+
+/* A slice of all copies of the weight gradient. */
+static inline mlp_block gradient_block(const mlp_site *s, mlp_slice slice) {
+    const int inputs = mlp_length(slice.inputs), outputs = mlp_length(slice.outputs);
+    return (mlp_block){
+        .values = {mlp_advance(s->c, weight_copy(s, 0), mlp_slice_start(slice)), s->layer->stride},
+        .rows = s->layer->output_major ? outputs : inputs,
+        .columns = s->layer->output_major ? inputs : outputs,
+        .copies = s->stage->weight_copies,
+        .gap = s->stage->weight_gap};
+}
+
+#endif
