@@ -66,7 +66,7 @@ typedef struct {
 /* Memory that is needed soon. Tiles ask for a few lines of it as they go, so the waiting hides behind them.
  */
 typedef struct {
-    mlp_span *next, *end;
+    mlp_span now, *next, *end;
 } mlp_wishes;
 
 /* C (m, n) = A (m, k) B (k, n), handed to the epilogue. Either operand may be stored transposed. */
@@ -107,11 +107,13 @@ typedef struct {
 
     void (*multiply)(const mlp_epilogue *, const mlp_product *, void *scratch);
     void (*multiply_naive)(const mlp_epilogue *, const mlp_product *, void *scratch);
+    /* z = A w + bias for a layer of one output, as one padded row rather than a padded row each. */
+    void (*single_output)(void *z, mlp_matrix a, int rows, int k, const void *weights, const void *bias);
     void (*finish)(const mlp_epilogue *, const mlp_block *);
     /* Stores or adds the sums of the columns of b, as one row. */
     void (*sum_rows)(const mlp_epilogue *, mlp_matrix b, int rows, int columns);
 
-    /* Copies `columns` of the rows to the same columns of out, scaled and converted. */
+    /* Copies `columns` of the rows to the start of out, scaled and converted. */
     void (*gather)(mlp_matrix out, const mlp_table *, const mlp_scaling *, mlp_rows, mlp_range columns);
     /* z = X W' and dW += dZ' X for the inputs in a range, straight from compressed sparse rows. */
     void (*csr_forward)(mlp_matrix z, const mlp_table *, const mlp_scaling *, mlp_rows, const mlp_layer *,
@@ -119,7 +121,8 @@ typedef struct {
     void (*csr_gradient)(void *gradient, const mlp_table *, const mlp_scaling *, mlp_rows, const mlp_layer *,
                          mlp_matrix dz, mlp_range inputs);
 
-    /* Returns the first row with a NaN or an infinity, or -1. */
+    /* Returns the first row with a NaN or an infinity, or -1. This, `outputs` and `widen` also take the row
+     * of single_output, as a column with stride 1. */
     int (*find_bad_row)(mlp_matrix z, int rows, int columns);
     /* Outputs, or their logarithms, from logits. These three write unpadded matrices too. */
     void (*outputs)(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output, bool logarithm);

@@ -35,7 +35,7 @@ void mlp_forward(const mlp_context *c, const mlp_epilogue *e, mlp_slice s, mlp_m
              &(mlp_product){.m = rows,
                             .n = mlp_length(s.outputs),
                             .k = mlp_length(s.inputs),
-                            .a = mlp_window(c, a, 0, s.inputs.begin),
+                            .a = a,
                             .b = weights_of(c, s),
                             .b_transposed = s.layer->output_major});
 }
@@ -46,7 +46,7 @@ void mlp_backward(const mlp_context *c, const mlp_epilogue *e, mlp_slice s, mlp_
              &(mlp_product){.m = rows,
                             .n = mlp_length(s.inputs),
                             .k = mlp_length(s.outputs),
-                            .a = mlp_window(c, dz, 0, s.outputs.begin),
+                            .a = dz,
                             .b = weights_of(c, s),
                             .b_transposed = !s.layer->output_major});
 }
@@ -55,8 +55,7 @@ void mlp_backward(const mlp_context *c, const mlp_epilogue *e, mlp_slice s, mlp_
 void mlp_weight_gradient(const mlp_context *c, const mlp_epilogue *e, mlp_slice s, mlp_matrix a,
                          mlp_matrix dz, int rows) {
     const bool by_output = s.layer->output_major;
-    a = mlp_window(c, a, 0, s.inputs.begin);
-    dz = mlp_window(c, dz, 0, s.outputs.begin);
+
     multiply(c, e, s.layer,
              &(mlp_product){.m = mlp_length(by_output ? s.outputs : s.inputs),
                             .n = mlp_length(by_output ? s.inputs : s.outputs),

@@ -65,7 +65,7 @@ ptrdiff_t mlp_padded(int columns, int item);
 /* Kernel scratch for any product of the network on up to `rows` rows, as a whole number of lines. */
 size_t mlp_network_scratch(const mlp_network *net, int rows);
 
-/* a and dz start at column 0; the epilogue's matrices start at the slice's corner. */
+/* Every matrix, the epilogue's too, starts at the slice's first input or output. */
 void mlp_forward(const mlp_context *, const mlp_epilogue *, mlp_slice, mlp_matrix a, int rows);
 void mlp_backward(const mlp_context *, const mlp_epilogue *, mlp_slice, mlp_matrix dz, int rows);
 void mlp_weight_gradient(const mlp_context *, const mlp_epilogue *, mlp_slice, mlp_matrix a, mlp_matrix dz,

@@ -12,7 +12,8 @@ void mlp_lay_out(mlp_network *net) {
     net->length = 0;
     for (mlp_layer *layer = net->layers; layer < net->layers + net->n_layers; layer++) {
         /* Vectors run along stored rows, so a narrow layer is stored with its inputs along them. */
-        const bool narrow = layer->outputs <= 12 && layer->inputs >= 4 * layer->outputs;
+        const bool narrow =
+            layer->outputs == 1 || (layer->outputs <= 12 && layer->inputs >= 4 * layer->outputs);
         layer->output_major = narrow || net->backend == MLP_NAIVE;
         layer->stride = mlp_padded(layer->output_major ? layer->inputs : layer->outputs, item);
         layer->weights = net->length;

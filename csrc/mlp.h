@@ -192,6 +192,9 @@ void mlp_trainer_slices(int parts[2], const mlp_trainer *trainer, int layer);
 /* Runs a step for each batch of lesson->order, without allocating. optimizer->steps counts those completed.
  */
 mlp_status mlp_train(mlp_trainer *trainer, mlp_optimizer *optimizer, const mlp_lesson *lesson);
+/* For buffers laid out like the parameters. Each task takes the part that it updates, which is in its cache.
+ * With `to`, copies `from`; without, returns whether `from` is all finite. */
+bool mlp_trainer_scan(mlp_trainer *trainer, void *to, const void *from);
 /* The sum of each batch's loss times its rows, over the steps since this was last asked. */
 double mlp_trainer_take_loss(mlp_trainer *trainer);
 

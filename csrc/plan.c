@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static const double LINE_MOVED = 6;    /* from one core's cache to another's */
+static const double LINE_MOVED = 8;    /* from one core's cache to another's */
 static const double LINE_UPDATED = 6;  /* by the optimizer */
 static const double LINE_STREAMED = 4; /* from beyond the L2 cache */
 static const double CACHED_LINES = 8192;
@@ -13,7 +13,7 @@ static const double LEAST_TASK_CYCLES = 8000;
 /* Sliced layers need the whole batch in memory at once. */
 enum { MOST_SLICED_ROWS = 4096 };
 
-static double meeting(int tasks) { return tasks > 1 ? 900 + 60. * tasks : 0; }
+static double meeting(int tasks) { return tasks > 1 ? 1800 + 60. * tasks : 0; }
 
 typedef struct {
     double batch, input_lines, output_lines, weight_lines, products;
@@ -51,14 +51,19 @@ static double sliced(shape s, const mlp_layer *layer, mlp_grid grid, int tasks) 
     if (grid.input_parts > inputs || grid.output_parts > outputs) return INFINITY;
     const double input_share = (double)mlp_ceil_div(inputs, grid.input_parts) / inputs;
     const double output_share = (double)mlp_ceil_div(outputs, grid.output_parts) / outputs;
-    const int input_moves = !s.first ? 2 : grid.output_parts > 1, meetings = !s.first ? 4 : 1 + input_moves;
+    const int input_moves = !s.first ? 2 : grid.output_parts > 1, meetings = !s.first ? 4 : 0;
     const double moved =
         s.batch * (2 * s.output_lines * output_share + input_moves * s.input_lines * input_share);
+    /* Where slices meet within each stored row, the cores' prefetchers keep taking each other's lines. */
+    const int across = layer->output_major ? grid.input_parts : grid.output_parts;
+    const double rows = layer->output_major ? layer->outputs * output_share : layer->inputs * input_share;
+    const double contested =
+        across > 1 ? 3 * rows * fmin(32, (layer->output_major ? s.input_lines : s.output_lines) / across) : 0;
     /* Narrow slices make poor tiles. */
     const double waste = grid.output_parts > 1 && outputs < 8 * grid.output_parts ? 1.15 : 1;
     return input_share * output_share *
                (s.batch * row_cycles(s) * waste + s.weight_lines * (LINE_UPDATED + s.products)) +
-           moved * LINE_MOVED + meetings * meeting(tasks);
+           (moved + contested) * LINE_MOVED + meetings * meeting(tasks);
 }
 
 static double plan_for(mlp_grid *grids, const mlp_network *net, int64_t batch, bool compressed, int tasks) {

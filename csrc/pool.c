@@ -1,4 +1,7 @@
 /* A pthread pool, since OpenMP runtimes hang after fork or clash with each other. The caller is worker 0. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include "pool.h"
 #include "denormals.h"
 #include "mlp.h"
@@ -16,7 +19,8 @@ enum { SPIN_FOR = 50000, SLEEP_AFTER = 1000000, ABSENT_AFTER = 1000 };
 
 typedef struct {
     mlp_task *run;
-    int tasks, workers;
+    short tasks, workers;
+
     _Alignas(8) char message[MLP_MESSAGE_BYTES];
 } job;
 
@@ -24,6 +28,7 @@ typedef struct {
  * every move of a line costs as much as ten thousand multiply-adds. */
 typedef struct {
     _Alignas(128) atomic_uint posted;
+    atomic_int caller_cpu;
     job job;
     _Alignas(128) atomic_uint claimed;  /* by the worker or, in its absence, by the caller */
     _Alignas(128) atomic_uint finished; /* by the worker */
@@ -31,12 +36,14 @@ typedef struct {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     _Alignas(128) unsigned latest; /* the rest is the caller's own */
-    bool absent;
+    unsigned absences;             /* in a row */
 } worker;
 
 static worker workers[MLP_MOST_THREADS];
 static int started = 1; /* guarded by in_use */
-static _Alignas(128) atomic_bool in_use;
+static struct {
+    _Alignas(128) atomic_bool in_use;
+} pool;
 static atomic_int cores = 1;
 
 void mlp_set_cores(int count) { cores = count < MLP_MOST_THREADS ? count : MLP_MOST_THREADS; }
@@ -54,6 +61,22 @@ static void relax(void) {
     __asm__ volatile("yield");
 #endif
 }
+
+#ifdef __linux__
+static int current_cpu(void) { return sched_getcpu(); }
+
+/* A woken worker may land on the caller's core, and the scheduler can take many milliseconds to part them. */
+static void move_off(int cpu) {
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != current_cpu() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int current_cpu(void) { return -1; }
+static void move_off(int cpu) { (void)cpu; }
+#endif
 
 /* Waits until the counter equals `value`, or differs from it. Returns false once `patience` has run out. */
 static bool wait_until(atomic_uint *counter, bool equals, unsigned value, int64_t patience) {
@@ -85,6 +108,7 @@ static void sleep_until_woken(worker *w) {
 /* A worker that falls asleep just now misses this job, which the caller then runs, and wakes for the next. */
 static void post(worker *w, const job *j) {
     w->job = *j;
+    atomic_store_explicit(&w->caller_cpu, current_cpu(), memory_order_relaxed);
     atomic_store_explicit(&w->posted, ++w->latest, memory_order_release);
     if (!atomic_load_explicit(&w->asleep, memory_order_relaxed)) return;
     pthread_mutex_lock(&w->mutex);
@@ -99,7 +123,10 @@ static void *serve(void *argument) {
     for (unsigned seen = 0;;) {
         if (!wait_until(&w->posted, false, seen, SLEEP_AFTER)) {
             sleep_until_woken(w);
-        } else if (claim(w, seen = w->posted)) {
+            continue;
+        }
+        move_off(atomic_load_explicit(&w->caller_cpu, memory_order_relaxed));
+        if (claim(w, seen = w->posted)) {
             run_share(&w->job, (int)(w - workers));
             atomic_store_explicit(&w->finished, seen, memory_order_release);
         }
@@ -110,14 +137,14 @@ static void *serve(void *argument) {
 /* Only the forking thread lives on in a child. */
 static void forget_workers(void) {
     started = 1;
-    in_use = false;
+    pool.in_use = false;
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
 static bool start(worker *w) {
-    w->posted = w->claimed = w->finished = w->latest = 0;
-    w->asleep = w->absent = false;
+    w->posted = w->claimed = w->finished = w->latest = w->absences = 0;
+    w->asleep = false;
     w->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     w->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     /* Signals are the host program's business; a new thread inherits this mask. */
@@ -133,24 +160,27 @@ static bool start(worker *w) {
 
 void mlp_parallel(int tasks, mlp_task *run, const void *message, size_t size) {
     const int most = cores;
-    if (tasks <= 1 || most <= 1 || atomic_exchange_explicit(&in_use, true, memory_order_acquire)) {
+    if (tasks <= 1 || most <= 1 || atomic_exchange_explicit(&pool.in_use, true, memory_order_acquire)) {
         for (int task = 0; task < tasks; task++) run(message, task);
         return;
     }
-    job j = {.run = run, .tasks = tasks, .workers = tasks < most ? tasks : most};
+    job j = {.run = run, .tasks = (short)tasks, .workers = (short)(tasks < most ? tasks : most)};
     memcpy(j.message, message, size);
     while (started < j.workers && start(&workers[started])) started++;
-    if (j.workers > started) j.workers = started;
+    if (j.workers > started) j.workers = (short)started;
 
     for (int i = 1; i < j.workers; i++) post(&workers[i], &j);
     run_share(&j, 0);
     /* A worker that is asleep or has lost its core must not hold up the rest. */
     for (worker *w = workers + 1; w < workers + j.workers; w++) {
-        const bool done = !w->absent && wait_until(&w->finished, true, w->latest, ABSENT_AFTER);
-        w->absent = !done && claim(w, w->latest);
-        if (w->absent) run_share(&j, (int)(w - workers));
+        const bool done = !w->absences && wait_until(&w->finished, true, w->latest, ABSENT_AFTER);
+        w->absences = !done && claim(w, w->latest) ? w->absences % (1u << 30) + 1 : 0;
+        if (!w->absences) continue;
+        /* It may be waiting for this very core. Ever more seldom, let it have it for long enough to move. */
+        if (w->absences > 1 && (w->absences & (w->absences - 1)) == 0) sched_yield();
+        run_share(&j, (int)(w - workers));
     }
     for (worker *w = workers + 1; w < workers + j.workers; w++)
-        if (!w->absent) wait_until(&w->finished, true, w->latest, INT64_MAX);
-    atomic_store_explicit(&in_use, false, memory_order_release);
+        if (!w->absences) wait_until(&w->finished, true, w->latest, INT64_MAX);
+    atomic_store_explicit(&pool.in_use, false, memory_order_release);
 }

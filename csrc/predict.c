@@ -46,6 +46,13 @@ static int answer(const mlp_context *c, const mlp_request *request, mlp_matrix z
     return -1;
 }
 
+/* With one output, the block's logits can lie side by side and fill the vectors of every pass that follows.
+ */
+static bool answers_as_one_row(const mlp_network *net, const mlp_request *request, int count) {
+    return net->layers[net->n_layers - 1].outputs == 1 && count >= 8 && !request->objective &&
+           request->answer != MLP_LABELS && (net->backend == MLP_AUTO || net->backend == MLP_FUSED);
+}
+
 static int predict_block(const mlp_sweep *s, const mlp_context *c, char *memory, int64_t first, int count) {
     const mlp_network *net = s->net;
     const mlp_request *request = s->request;
@@ -69,10 +76,14 @@ static int predict_block(const mlp_sweep *s, const mlp_context *c, char *memory,
 
     for (int l = 0; l < net->n_layers; l++) {
         const mlp_layer *layer = &net->layers[l];
-        const mlp_matrix next = {halves[l % 2], mlp_padded(layer->outputs, item)};
+        mlp_matrix next = {halves[l % 2], mlp_padded(layer->outputs, item)};
         if (l == 0 && compressed) {
             const mlp_epilogue e = mlp_activating(c, mlp_whole(c, layer), next, NULL, false);
             mlp_forward_compressed(c, &e, x, rows);
+        } else if (l + 1 == net->n_layers && answers_as_one_row(net, request, count)) {
+            const mlp_slice last = mlp_whole(c, layer);
+            c->kernels->single_output(next.data, a, count, layer->inputs, last.weights, last.biases);
+            next.stride = 1;
         } else {
             mlp_sweep_forward(s, c, layer, next, NULL, a, count);
         }

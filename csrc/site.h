@@ -23,7 +23,6 @@ typedef struct {
     int task, l;
     const mlp_layer *layer;
     const mlp_stage *stage;
-    mlp_matrix inputs;
     int first, rows; /* the task's own rows of the round */
 } mlp_site;
 
@@ -35,7 +34,7 @@ void mlp_mail_parameters(mlp_call *, int task);
 
 static inline mlp_site mlp_site_of(mlp_call *call, int task) {
     const mlp_trainer *t = call->trainer;
-    mlp_task_state *state = &t->tasks[task];
+    mlp_task_state *state = mlp_of_task(t, t->state, task);
     const mlp_range own = mlp_share(state->round.rows.count, 1, task, t->n_tasks);
     return (mlp_site){.call = call,
                       .trainer = t,
@@ -51,7 +50,20 @@ static inline void move_to_layer(mlp_site *s, int l) {
     s->l = l;
     s->layer = &s->c->net->layers[l];
     s->stage = &s->trainer->stages[l];
-    s->inputs = l ? s->stage[-1].a : s->trainer->x;
+}
+
+static inline mlp_matrix of_task(const mlp_site *s, mlp_matrix matrix, int task) {
+    return (mlp_matrix){mlp_of_task(s->trainer, matrix.data, task), matrix.stride};
+}
+
+static inline mlp_matrix own(const mlp_site *s, mlp_matrix matrix) { return of_task(s, matrix, s->task); }
+static inline mlp_matrix own_inputs(const mlp_site *s) {
+    return own(s, s->l ? s->stage[-1].a : s->trainer->x);
+}
+
+/* Elements from one task's region to the next. */
+static inline ptrdiff_t region_gap(const mlp_site *s) {
+    return (ptrdiff_t)s->trainer->region_bytes / s->c->kernels->item;
 }
 
 static inline void report_loss(const mlp_site *s, double part) {
@@ -62,24 +74,17 @@ static inline void report_loss(const mlp_site *s, double part) {
 /* ---- Sliced layers. A grid may have fewer cells than there are tasks. ---- */
 
 static inline bool is_sliced(const mlp_site *s) { return mlp_is_sliced(s->stage->grid); }
-static inline int input_part(const mlp_site *s) { return s->task % s->stage->grid.input_parts; }
-static inline int output_part(const mlp_site *s) { return s->task / s->stage->grid.input_parts; }
-static inline bool has_slice(const mlp_site *s) { return output_part(s) < s->stage->grid.output_parts; }
+static inline int slice_count(const mlp_site *s) {
+    return s->stage->grid.input_parts * s->stage->grid.output_parts;
+}
+static inline bool has_slice(const mlp_site *s) { return s->task < slice_count(s); }
 
-static inline mlp_slice own_slice(const mlp_site *s) {
+static inline mlp_slice slice_of(const mlp_site *s, int task) {
+    const mlp_grid grid = s->stage->grid;
     mlp_slice slice = mlp_whole(s->c, s->layer);
-    slice.inputs = mlp_share(s->layer->inputs, MLP_GRANULE, input_part(s), s->stage->grid.input_parts);
-    slice.outputs = mlp_share(s->layer->outputs, MLP_GRANULE, output_part(s), s->stage->grid.output_parts);
+    slice.inputs = mlp_share(s->layer->inputs, MLP_GRANULE, task % grid.input_parts, grid.input_parts);
+    slice.outputs = mlp_share(s->layer->outputs, MLP_GRANULE, task / grid.input_parts, grid.output_parts);
     return slice;
-}
-
-/* One of several matrices that lie end to end. */
-static inline mlp_matrix part_of(const mlp_site *s, void *parts, ptrdiff_t stride, int part) {
-    return mlp_window(s->c, (mlp_matrix){parts, stride}, (ptrdiff_t)part * s->trainer->round_rows, 0);
-}
-
-static inline mlp_matrix own_part(const mlp_site *s) {
-    return part_of(s, s->stage->parts, s->stage->a.stride, input_part(s));
 }
 
 /* Lines from another core come several times faster in one sweep than one by one, as tiles would ask. */
@@ -99,19 +104,44 @@ static inline bool mails_weights(const mlp_site *s) {
 }
 
 static inline void *weight_copy(const mlp_site *s, int task) {
-    return mlp_advance(s->c, s->stage->weight_gradients, task * s->stage->weight_gap);
+    return mlp_of_task(s->trainer, s->stage->weight_gradient, task);
 }
 
 static inline void *bias_copy(const mlp_site *s, int task) {
-    return mlp_advance(s->c, s->stage->bias_gradients, task * s->stage->bias_gap);
+    return mlp_of_task(s->trainer, s->stage->bias_gradient, task);
 }
 
-/* The part of the layer that a task updates. */
+/* The part of the layer that a task updates. The layers are cut as one long run of stored rows, since each
+ * border between two tasks' lines costs time. */
 static inline mlp_slice own_share(const mlp_site *s) {
+    const int tasks = s->trainer->n_tasks;
     mlp_slice slice = mlp_whole(s->c, s->layer);
-    slice.inputs =
-        mlp_share(s->layer->inputs, s->layer->output_major ? MLP_GRANULE : 1, s->task, s->trainer->n_tasks);
+    if (is_compressed(s)) {
+        slice.inputs = mlp_share(s->layer->inputs, MLP_GRANULE, s->task, tasks);
+    } else if (tasks > 1) {
+        mlp_range *rows = s->layer->output_major ? &slice.outputs : &slice.inputs;
+        int ends[2];
+        for (int side = 0; side < 2; side++) {
+            const ptrdiff_t row =
+                (s->trainer->copied_weights * (s->task + side) / tasks - s->stage->copied_before) /
+                s->layer->stride;
+            ends[side] = row < 0 ? 0 : row > rows->end ? rows->end : (int)row;
+        }
+        *rows = (mlp_range){ends[0], ends[1]};
+    }
     return slice;
+}
+
+static inline mlp_slice own_weights(const mlp_site *s) {
+    return is_sliced(s) ? slice_of(s, s->task) : own_share(s);
+}
+
+/* The task whose share of the weights lies next to them. */
+static inline bool owns_biases(const mlp_site *s) {
+    const ptrdiff_t end =
+        s->stage->copied_before +
+        (s->stage->weight_copies && !is_compressed(s) ? s->layer->biases - s->layer->weights : 0);
+    return s->task == end * s->trainer->n_tasks / (s->trainer->copied_weights + 1);
 }
 
 /* A slice of all copies of the weight gradient. */
@@ -122,7 +152,7 @@ static inline mlp_block gradient_block(const mlp_site *s, mlp_slice slice) {
         .rows = s->layer->output_major ? outputs : inputs,
         .columns = s->layer->output_major ? inputs : outputs,
         .copies = s->stage->weight_copies,
-        .gap = s->stage->weight_gap};
+        .gap = region_gap(s)};
 }
 
 #endif

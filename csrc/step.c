@@ -4,12 +4,9 @@
 #include <math.h>
 #include <string.h>
 
-static mlp_matrix own(const mlp_site *s, mlp_matrix matrix) { return mlp_window(s->c, matrix, s->first, 0); }
-static mlp_rows some_of(mlp_rows rows, mlp_range range) {
-    return (mlp_rows){rows.list + range.begin, 0, mlp_length(range)};
-}
-static mlp_rows own_examples(const mlp_site *s) {
-    return (mlp_rows){s->round->rows.list + s->first, 0, s->rows};
+static mlp_rows rows_of(const mlp_site *s, mlp_rows all, int task) {
+    const mlp_range range = mlp_share(all.count, 1, task, s->trainer->n_tasks);
+    return (mlp_rows){all.list + range.begin, 0, mlp_length(range)};
 }
 
 /* The whole layer, with the parameters that the task was mailed, if any. */
@@ -23,15 +20,30 @@ static mlp_slice whole_layer(const mlp_site *s) {
 static void fetch_mail(mlp_site s) {
     for (int l = 0; s.trainer->mails_parameters && l < s.c->net->n_layers; l++) {
         move_to_layer(&s, l);
+        if (mails_weights(&s)) fetch_now(&s, weight_copy(&s, s.task), s.layer->biases - s.layer->weights);
         fetch_now(&s, bias_copy(&s, s.task), s.layer->outputs);
-        if (mails_weights(&s)) fetch_now(&s, weight_copy(&s, s.task), s.stage->weight_gap);
     }
 }
 
-static void add_up_parts(const mlp_site *s, const mlp_epilogue *e, void *parts, int count, int columns) {
-    const mlp_matrix sums = own(s, (mlp_matrix){parts, e->out.stride});
+/* ---- Between the task's own rows and the slices ---- */
+
+/* Copies some columns of the task's rows to their place in another task's matrix of all rows. */
+static void send(const mlp_site *s, mlp_matrix to, int task, mlp_matrix rows, mlp_range columns) {
+    const mlp_epilogue e = {.kind = MLP_STORE, .out = mlp_window(s->c, of_task(s, to, task), s->first, 0)};
     s->c->kernels->finish(
-        e, &(mlp_block){sums, 0, 0, s->rows, columns, count, s->trainer->round_rows * sums.stride});
+        &e, &(mlp_block){mlp_window(s->c, rows, 0, columns.begin), 0, 0, s->rows, mlp_length(columns), 1, 0});
+}
+
+/* Finishes some columns of the task's rows from the sums of `count` slices, every `step`-th from `task` on.
+ */
+static void add_up(const mlp_site *s, const mlp_epilogue *e, mlp_range columns, mlp_matrix sums, int task,
+                   int step, int count) {
+    for (int other = task; other < task + step * count; other += step)
+        if (other != s->task)
+            fetch_now(s, mlp_window(s->c, of_task(s, sums, other), s->first, 0).data, s->rows * sums.stride);
+    s->c->kernels->finish(e, &(mlp_block){mlp_window(s->c, of_task(s, sums, task), s->first, 0), 0,
+                                          columns.begin, s->rows, mlp_length(columns), count,
+                                          step * region_gap(s)});
 }
 
 /* ---- Forward ---- */
@@ -44,25 +56,38 @@ static void wish_for_rows(const mlp_site *s, const mlp_table *x, mlp_rows rows, 
 
 /* Shuffled rows defeat the hardware's prefetcher, so the next round's are fetched during this one. */
 static void gather(const mlp_site *s) {
-    const mlp_lesson *lesson = &s->call->lesson;
-    const mlp_rows now = s->round->rows, next = s->round->next_rows;
-    const bool sliced = is_sliced(s);
-    const int part = sliced ? output_part(s) : s->task,
-              parts = sliced ? s->stage->grid.output_parts : s->trainer->n_tasks;
-    s->state->wishes = (mlp_wishes){s->state->wish_room, s->state->wish_room};
-    if (part < parts) {
-        const mlp_range rows = mlp_share(now.count, 1, part, parts);
-        const mlp_range columns = sliced ? own_slice(s).inputs : (mlp_range){0, s->layer->inputs};
-        s->c->kernels->gather(mlp_window(s->c, s->inputs, rows.begin, 0), lesson->x,
-                              &s->c->net->input_scaling, some_of(now, rows), columns);
-        wish_for_rows(s, lesson->x, some_of(next, mlp_share(next.count, 1, part, parts)), columns);
+    const mlp_table *x = s->call->lesson.x;
+    const mlp_scaling *scaling = &s->c->net->input_scaling;
+    const mlp_rows next = rows_of(s, s->round->next_rows, s->task);
+    mlp_span *room = mlp_of_task(s->trainer, s->trainer->wish_room, s->task);
+    s->state->wishes = (mlp_wishes){.next = room, .end = room};
+    if (!is_sliced(s)) {
+        s->c->kernels->gather(own_inputs(s), x, scaling, rows_of(s, s->round->rows, s->task),
+                              (mlp_range){0, x->columns});
+        wish_for_rows(s, x, next, (mlp_range){0, x->columns});
+    } else if (has_slice(s)) {
+        const mlp_range columns = slice_of(s, s->task).inputs;
+        s->c->kernels->gather(own(s, s->stage->inputs), x, scaling, s->round->rows, columns);
+        wish_for_rows(s, x, s->round->next_rows, columns);
     }
-    const mlp_objective *objective = lesson->objective;
-    const mlp_rows mine = some_of(next, mlp_share(next.count, 1, s->task, s->trainer->n_tasks));
-    for (int i = 0; objective->labels && i < mine.count; i++)
-        __builtin_prefetch(objective->labels + mine.list[i], 0, 2);
+    const mlp_objective *objective = s->call->lesson.objective;
+    for (int i = 0; objective->labels && i < next.count; i++)
+        __builtin_prefetch(objective->labels + next.list[i]);
     if (!objective->labels)
-        wish_for_rows(s, &objective->targets, mine, (mlp_range){0, objective->targets.columns});
+        wish_for_rows(s, &objective->targets, next, (mlp_range){0, objective->targets.columns});
+}
+
+static void send_inputs(const mlp_site *s) {
+    for (int task = 0; task < slice_count(s); task++)
+        send(s, s->stage->inputs, task, own_inputs(s), slice_of(s, task).inputs);
+}
+
+static void forward_slice(const mlp_site *s) {
+    if (!has_slice(s)) return;
+    const mlp_matrix inputs = own(s, s->stage->inputs);
+    if (s->l > 0) fetch_now(s, inputs.data, s->round->rows.count * inputs.stride);
+    const mlp_epilogue e = {.kind = MLP_STORE, .out = own(s, s->stage->sums)};
+    mlp_forward(s->c, &e, slice_of(s, s->task), inputs, s->round->rows.count);
 }
 
 static void forward(const mlp_site *s) {
@@ -72,68 +97,64 @@ static void forward(const mlp_site *s) {
         mlp_activating(s->c, layer, own(s, s->stage->a), own(s, s->stage->dz).data, s->call->lesson.dropout);
     e.dropout_key =
         mlp_hash(s->round->dropout_key + (uint64_t)s->l) + (uint64_t)(s->round->rows_before + s->first);
-    if (is_sliced(s))
-        add_up_parts(s, &e, s->stage->parts, s->stage->grid.input_parts, s->layer->outputs);
-    else if (is_compressed(s))
-        mlp_forward_compressed(s->c, &e, s->call->lesson.x, own_examples(s));
-    else
-        mlp_forward(s->c, &e, layer, own(s, s->inputs), s->rows);
-}
-
-static void forward_slice(const mlp_site *s) {
-    if (!has_slice(s)) return;
-    const mlp_slice slice = own_slice(s);
-    const mlp_epilogue e = {.kind = MLP_STORE, .out = mlp_window(s->c, own_part(s), 0, slice.outputs.begin)};
-    mlp_forward(s->c, &e, slice, s->inputs, s->round->rows.count);
+    if (is_sliced(s)) {
+        const int parts = s->stage->grid.input_parts;
+        for (int task = 0; task < slice_count(s); task += parts)
+            add_up(s, &e, slice_of(s, task).outputs, s->stage->sums, task, 1, parts);
+    } else if (is_compressed(s)) {
+        mlp_forward_compressed(s->c, &e, s->call->lesson.x, rows_of(s, s->round->rows, s->task));
+    } else {
+        mlp_forward(s->c, &e, layer, own_inputs(s), s->rows);
+    }
 }
 
 static void loss(const mlp_site *s) {
     const mlp_lesson *lesson = &s->call->lesson;
     const mlp_kernels *kernels = s->c->kernels;
     const mlp_matrix z = own(s, s->stage->a), targets = own(s, s->trainer->targets);
-    const mlp_rows examples = own_examples(s);
+    const mlp_rows examples = rows_of(s, s->round->rows, s->task);
     const int outputs = s->layer->outputs;
-    double *factors = lesson->row_weights ? s->trainer->factors + s->first : NULL;
+    void *parameters = mlp_of_task(s->trainer, s->trainer->loss_parameters, s->task);
+    double *factors = lesson->row_weights ? mlp_of_task(s->trainer, s->trainer->factors, s->task) : NULL;
     for (int i = 0; factors && i < s->rows; i++)
         factors[i] = lesson->row_weights[examples.list[i]] * s->round->factor;
-    kernels->targets(targets, s->state->loss_parameters, lesson->objective, &s->c->net->target_scaling,
-                     examples, outputs);
-    const double sum = kernels->loss(own(s, s->stage->dz), NULL, z, targets, s->state->loss_parameters,
-                                     lesson->objective, factors, s->round->factor, s->rows, outputs);
+    kernels->targets(targets, parameters, lesson->objective, &s->c->net->target_scaling, examples, outputs);
+    const double sum = kernels->loss(own(s, s->stage->dz), NULL, z, targets, parameters, lesson->objective,
+                                     factors, s->round->factor, s->rows, outputs);
     report_loss(s, kernels->find_bad_row(z, s->rows, outputs) < 0 ? sum * s->round->loss_factor : NAN);
 }
 
 /* ---- Backward ---- */
-
-static void backward(const mlp_site *s) {
-    const mlp_stage *below = s->stage - 1;
-    const mlp_epilogue e =
-        mlp_differentiating(s->layer - 1, own(s, below->dz), own(s, below->a), s->call->lesson.dropout);
-    if (is_sliced(s))
-        add_up_parts(s, &e, s->trainer->backward_parts, s->stage->grid.output_parts, s->layer->inputs);
-    else
-        mlp_backward(s->c, &e, whole_layer(s), own(s, s->stage->dz), s->rows);
-}
-
-static void backward_slice(const mlp_site *s) {
-    if (!has_slice(s)) return;
-    const mlp_slice slice = own_slice(s);
-    const mlp_matrix sums = part_of(s, s->trainer->backward_parts, s->inputs.stride, output_part(s));
-    const mlp_epilogue e = {.kind = MLP_STORE, .out = mlp_window(s->c, sums, 0, slice.inputs.begin)};
-    mlp_backward(s->c, &e, slice, own_part(s), s->round->rows.count);
-}
 
 /* Adds the task's rows to its own copy of the layer's gradient, or hands their dz to the slices. */
 static void gradients(const mlp_site *s) {
     const mlp_matrix dz = own(s, s->stage->dz);
     mlp_epilogue e = {.kind = s->round->rows_before ? MLP_ADD : MLP_STORE, .out = {bias_copy(s, s->task), 0}};
     s->c->kernels->sum_rows(&e, dz, s->rows, s->layer->outputs);
-    for (int part = 0; is_sliced(s) && part < s->stage->grid.input_parts; part++)
-        memcpy(own(s, part_of(s, s->stage->parts, dz.stride, part)).data, dz.data,
-               (size_t)(s->rows * dz.stride * s->c->kernels->item));
+    for (int task = 0; is_sliced(s) && task < slice_count(s); task++)
+        send(s, s->stage->sums, task, dz, slice_of(s, task).outputs);
     if (!s->stage->weight_copies || is_compressed(s)) return;
     e.out = (mlp_matrix){weight_copy(s, s->task), s->layer->stride};
-    mlp_weight_gradient(s->c, &e, whole_layer(s), own(s, s->inputs), dz, s->rows);
+    mlp_weight_gradient(s->c, &e, whole_layer(s), own_inputs(s), dz, s->rows);
+}
+
+static void backward_slice(const mlp_site *s) {
+    if (!has_slice(s)) return;
+    const mlp_matrix dz = own(s, s->stage->sums);
+    fetch_now(s, dz.data, s->round->rows.count * dz.stride);
+    const mlp_epilogue e = {.kind = MLP_STORE, .out = own(s, s->stage->backward_sums)};
+    mlp_backward(s->c, &e, slice_of(s, s->task), dz, s->round->rows.count);
+}
+
+static void backward(const mlp_site *s) {
+    const mlp_stage *below = s->stage - 1;
+    const mlp_grid grid = s->stage->grid;
+    const mlp_epilogue e =
+        mlp_differentiating(s->layer - 1, own(s, below->dz), own(s, below->a), s->call->lesson.dropout);
+    if (!is_sliced(s)) mlp_backward(s->c, &e, whole_layer(s), own(s, s->stage->dz), s->rows);
+    for (int task = 0; is_sliced(s) && task < grid.input_parts; task++)
+        add_up(s, &e, slice_of(s, task).inputs, s->stage->backward_sums, task, grid.input_parts,
+               grid.output_parts);
 }
 
 static void compressed_gradient(const mlp_site *s) {
@@ -142,8 +163,10 @@ static void compressed_gradient(const mlp_site *s) {
     for (int i = 0; !s->round->rows_before && i < block.rows; i++)
         memset(mlp_window(s->c, block.values, i, 0).data, 0,
                (size_t)block.columns * (size_t)s->c->kernels->item);
-    s->c->kernels->csr_gradient(weight_copy(s, 0), s->call->lesson.x, &s->c->net->input_scaling,
-                                s->round->rows, s->layer, s->stage->dz, share.inputs);
+    for (int task = 0; task < s->trainer->n_tasks; task++)
+        s->c->kernels->csr_gradient(weight_copy(s, 0), s->call->lesson.x, &s->c->net->input_scaling,
+                                    rows_of(s, s->round->rows, task), s->layer,
+                                    of_task(s, s->stage->dz, task), share.inputs);
 }
 
 void mlp_run_instructions(mlp_call *call, int task, mlp_range instructions) {
@@ -152,6 +175,7 @@ void mlp_run_instructions(mlp_call *call, int task, mlp_range instructions) {
         move_to_layer(&s, s.trainer->program[i].layer);
         switch (s.trainer->program[i].operation) {
         case MLP_OP_GATHER: gather(&s); break;
+        case MLP_OP_SEND_INPUTS: send_inputs(&s); break;
         case MLP_OP_FORWARD_SLICE: forward_slice(&s); break;
         case MLP_OP_FORWARD: forward(&s); break;
         case MLP_OP_LOSS: loss(&s); break;

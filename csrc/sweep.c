@@ -7,7 +7,9 @@
 
 enum {
     TASK_WORK = 250000, /* multiply-adds, a few microseconds, below which a thread is not worth asking */
+    ROW_WORK = 100,     /* what a row costs besides its products */
     CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
+    CACHED_ROWS = 256 << 10,    /* bytes */
     BLOCK_BYTES = 4 << 20,
 };
 
@@ -46,7 +48,7 @@ static bool run_stretch(mlp_sweep *s, int task, int64_t first, int64_t rows) {
     for (const int64_t end = rows < s->end - first ? first + rows : s->end; first < end;
          first += s->block_rows) {
         mlp_span wish;
-        const mlp_context c = context_of(s, task, &(mlp_wishes){&wish, &wish});
+        const mlp_context c = context_of(s, task, &(mlp_wishes){.next = &wish, .end = &wish});
         const int count = end - first < s->block_rows ? (int)(end - first) : s->block_rows;
         const int bad = s->run(s, &c, (char *)c.scratch + s->scratch_bytes, first, count);
         if (bad < 0) continue;
@@ -81,11 +83,14 @@ static void plan(mlp_sweep *s) {
     const int64_t rows = s->end - s->begin;
     const bool large = net->length * (net->type == MLP_F32 ? 4 : 8) > CACHED_WEIGHTS;
     /* Reading a weight costs about as much as using it on four more rows. */
-    const double work = (double)net->length * ((double)rows + (large ? 4 : 0));
+    const double work = (double)(net->length + ROW_WORK) * ((double)rows + (large ? 4 : 0));
     s->tasks = work < 2. * TASK_WORK             ? 1
                : work / TASK_WORK < net->threads ? (int)(work / TASK_WORK)
                                                  : net->threads;
-    int most_rows = large ? MLP_CHUNK_ROWS : 96;
+    /* Large weights pass through the cache once for each block, so their blocks are long. Otherwise a block's
+     * inputs and activations should leave room in it for the weights. */
+    const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
+    int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
     s->splits_layers = large && s->tasks > 1 && rows <= most_rows;
     if (s->splits_layers || (s->tasks == 1 && rows <= most_rows)) {

@@ -70,8 +70,8 @@ static void take_turn(const void *message, int task) {
     if (t.mails) mlp_mail_parameters(t.call, task);
     if (t.updates) mlp_run_update(t.call, task);
     if (t.instructions.end == 0) return;
-    if (t.instructions.begin == 0)
-        begin_round(&t.call->trainer->tasks[task].round, t.call, t.step, t.rows_before);
+    mlp_task_state *state = mlp_of_task(t.call->trainer, t.call->trainer->state, task);
+    if (t.instructions.begin == 0) begin_round(&state->round, t.call, t.step, t.rows_before);
     mlp_run_instructions(t.call, task, t.instructions);
 }
 
@@ -87,9 +87,8 @@ static void finish_pending_work(turn *next) {
 
 static void run_round(turn *next) {
     const mlp_trainer *t = next->call->trainer;
-    /* Under a first layer sliced by inputs alone, a task starts on its own weights and needs no meeting. */
-    const mlp_grid grid = t->stages[0].grid;
-    if (!(mlp_is_sliced(grid) && grid.output_parts == 1)) finish_pending_work(next);
+    /* Under a sliced first layer a task starts on its own weights, so the update needs no meeting. */
+    if (!mlp_is_sliced(t->stages[0].grid)) finish_pending_work(next);
     for (int begin = 0, end = 1; begin < t->n_instructions; begin = end++) {
         while (end < t->n_instructions && !t->program[end].waits) end++;
         next->instructions = (mlp_range){begin, end};

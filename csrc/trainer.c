@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { PAGE = 4096 };
+
 static void emit(mlp_trainer *t, mlp_operation operation, int layer, bool waits) {
     t->program[t->n_instructions++] = (mlp_instruction){operation, layer, waits};
 }
@@ -12,8 +14,8 @@ static void write_program(mlp_trainer *t) {
     for (int l = 0; l < n_layers; l++) {
         const mlp_grid grid = t->stages[l].grid;
         if (mlp_is_sliced(grid)) {
-            /* A first layer sliced only by inputs reads just what its own task gathered. */
-            emit(t, MLP_OP_FORWARD_SLICE, l, l > 0 || grid.output_parts > 1);
+            if (l > 0) emit(t, MLP_OP_SEND_INPUTS, l, false);
+            emit(t, MLP_OP_FORWARD_SLICE, l, l > 0);
             emit(t, MLP_OP_FORWARD, l, true);
         } else {
             emit(t, MLP_OP_FORWARD, l, false);
@@ -40,7 +42,7 @@ typedef struct {
 
 static void *take_bytes(arena *from, size_t bytes) {
     void *piece = from->base ? from->base + from->used : NULL;
-    from->used += (bytes + 127) / 128 * 128;
+    from->used += (bytes + MLP_LINE - 1) / MLP_LINE * MLP_LINE;
     return piece;
 }
 
@@ -51,86 +53,122 @@ static mlp_matrix take_rows(arena *from, int rows, int columns) {
     return (mlp_matrix){take(from, rows * stride), stride};
 }
 
-static mlp_stage stage_for(arena *from, const mlp_trainer *t, int l, mlp_grid grid) {
-    const mlp_layer *layer = &t->net->layers[l];
-    const bool direct = mlp_is_sliced(grid) || (t->n_tasks == 1 && t->batch <= t->round_rows);
-    mlp_stage stage = {.grid = grid,
-                       .weight_copies = l == 0 && t->compressed ? 1
-                                        : direct                ? 0
-                                                                : t->n_tasks,
-                       .weight_gap = layer->biases - layer->weights,
-                       .bias_gap = mlp_padded(layer->outputs, (int)from->item)};
-    stage.a = take_rows(from, t->round_rows, layer->outputs);
-    stage.dz = take_rows(from, t->round_rows, layer->outputs);
-    stage.weight_gradients = take(from, stage.weight_copies * stage.weight_gap);
-    stage.bias_gradients = take(from, t->n_tasks * stage.bias_gap);
-    if (mlp_is_sliced(grid)) stage.parts = take(from, stage.a.stride * t->round_rows * grid.input_parts);
-    return stage;
+static void start_page(arena *from) { from->used = (from->used / PAGE + 2) * PAGE; }
+
+static int widest_share(int columns, int parts) {
+    return mlp_min(columns, mlp_ceil_div(mlp_ceil_div(columns, MLP_GRANULE), parts) * MLP_GRANULE);
 }
 
-static void lay_out(arena *from, mlp_trainer *t, const mlp_grid *grids) {
+/* What other tasks read and write comes first, and the task's private memory some pages later. */
+static void lay_out_region(arena *from, mlp_trainer *t) {
     const mlp_network *net = t->net;
-    const int rows = t->round_rows, outputs = net->layers[net->n_layers - 1].outputs, item = (int)from->item;
-    t->tasks = take_bytes(from, sizeof *t->tasks * (size_t)t->n_tasks);
-    t->stages = take_bytes(from, sizeof *t->stages * (size_t)net->n_layers);
-    t->program = take_bytes(from, sizeof *t->program * (5 * (size_t)net->n_layers + 3));
-    t->factors = take_bytes(from, sizeof *t->factors * (size_t)rows);
-    t->x = take_rows(from, t->compressed ? 0 : rows, net->layers[0].inputs);
-    t->targets = take_rows(from, rows, outputs);
-    ptrdiff_t partial_width = 0;
+    const int own_rows = mlp_ceil_div(t->round_rows, t->n_tasks),
+              outputs = net->layers[net->n_layers - 1].outputs;
     for (int l = 0; l < net->n_layers; l++) {
-        const mlp_stage stage = stage_for(from, t, l, grids[l]);
-        if (from->base) t->stages[l] = stage;
-        const ptrdiff_t width = grids[l].output_parts * mlp_padded(net->layers[l].inputs, item);
-        if (l > 0 && mlp_is_sliced(grids[l]) && width > partial_width) partial_width = width;
+        const mlp_layer *layer = &net->layers[l];
+        if (t->stages[l].weight_copies && !(l == 0 && t->compressed))
+            t->stages[l].weight_gradient = take(from, layer->biases - layer->weights);
+        t->stages[l].bias_gradient = take_rows(from, 1, layer->outputs).data;
     }
-    t->backward_parts = take(from, rows * partial_width);
+    for (int l = 0; l < net->n_layers; l++) {
+        mlp_stage *stage = &t->stages[l];
+        if (!mlp_is_sliced(stage->grid)) continue;
+        const int inputs = widest_share(net->layers[l].inputs, stage->grid.input_parts);
+        start_page(from);
+        stage->sums =
+            take_rows(from, t->round_rows, widest_share(net->layers[l].outputs, stage->grid.output_parts));
+        start_page(from);
+        stage->inputs = take_rows(from, t->round_rows, inputs);
+        stage->backward_sums = take_rows(from, l ? t->round_rows : 0, inputs);
+    }
+    start_page(from);
+    t->state = take_bytes(from, sizeof *t->state);
+    t->wish_room = take_bytes(from, 2 * sizeof *t->wish_room * (size_t)t->round_rows);
+    t->factors = take_bytes(from, sizeof *t->factors * (size_t)own_rows);
+    t->loss_parameters = take_rows(from, 1, outputs).data;
+    t->targets = take_rows(from, own_rows, outputs);
+    t->x = take_rows(from, t->compressed || mlp_is_sliced(t->stages[0].grid) ? 0 : own_rows,
+                     net->layers[0].inputs);
+    for (int l = 0; l < net->n_layers; l++) {
+        t->stages[l].a = take_rows(from, own_rows, net->layers[l].outputs);
+        t->stages[l].dz = take_rows(from, own_rows, net->layers[l].outputs);
+    }
+    t->scratch = take_bytes(from, mlp_network_scratch(net, t->round_rows));
+    start_page(from);
+}
+
+static bool allocate(mlp_trainer *t) {
+    const mlp_kernels *kernels = mlp_kernels_for(t->net->isa, t->net->type);
+    arena sizes = {.item = (size_t)kernels->item};
+    lay_out_region(&sizes, t);
+    t->region_bytes = sizes.used;
+    const size_t shared_bytes = t->compressed ? (size_t)t->net->layers[0].biases * sizes.item : 0;
+    t->memory = calloc(1, PAGE + t->region_bytes * (size_t)t->n_tasks + shared_bytes);
+    if (!t->memory) return false;
+    char *base = (char *)t->memory + (-(uintptr_t)t->memory & (PAGE - 1));
+    lay_out_region(&(arena){base, 0, sizes.item}, t);
+    if (t->compressed) t->stages[0].weight_gradient = mlp_of_task(t, base, t->n_tasks);
     for (int task = 0; task < t->n_tasks; task++) {
-        mlp_task_state state = {.context = {net, mlp_kernels_for(net->isa, net->type), NULL,
-                                            from->base ? &t->tasks[task].wishes : NULL}};
-        state.wish_room = take_bytes(from, 2 * sizeof(mlp_span) * (size_t)rows);
-        state.context.scratch = take_bytes(from, mlp_network_scratch(net, rows));
-        state.loss_parameters = take_rows(from, 1, outputs).data;
-        if (from->base) t->tasks[task] = state;
+        mlp_task_state *state = mlp_of_task(t, t->state, task);
+        state->context = (mlp_context){t->net, kernels, mlp_of_task(t, t->scratch, task), &state->wishes};
     }
+    return true;
+}
+
+static void follow_plan(mlp_trainer *t, const mlp_grid *grids) {
+    bool any_sliced = false;
+    for (int l = 0; l < t->net->n_layers; l++) any_sliced |= mlp_is_sliced(grids[l]);
+    const int64_t rounds = any_sliced ? 1 : (t->batch - 1) / (t->n_tasks * MLP_CHUNK_ROWS) + 1;
+    t->round_rows = (int)((t->batch - 1) / rounds + 1);
+    t->mails_parameters = t->n_tasks > 1 && rounds == 1;
+    for (int l = 0; l < t->net->n_layers; l++) {
+        const bool direct = mlp_is_sliced(grids[l]) || (t->n_tasks == 1 && rounds == 1),
+                   shared = l == 0 && t->compressed;
+        t->stages[l] = (mlp_stage){.grid = grids[l],
+                                   .weight_copies = shared   ? 1
+                                                    : direct ? 0
+                                                             : t->n_tasks,
+                                   .copied_before = t->copied_weights};
+        if (!direct && !shared) t->copied_weights += t->net->layers[l].biases - t->net->layers[l].weights;
+    }
+    write_program(t);
 }
 
 mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch) {
-    mlp_trainer *t = calloc(1, sizeof *t);
-    mlp_grid *grids = calloc((size_t)net->n_layers, sizeof *grids);
-    if (t && grids) {
-        *t = (mlp_trainer){.net = net, .batch = batch, .compressed = mlp_stays_compressed(net, x)};
+    const size_t layers = (size_t)net->n_layers;
+    mlp_trainer *t = malloc(sizeof *t);
+    if (!t) return NULL;
+    *t = (mlp_trainer){.net = net,
+                       .batch = batch,
+                       .compressed = mlp_stays_compressed(net, x),
+                       .program = calloc(6 * layers + 3, sizeof *t->program),
+                       .stages = calloc(layers, sizeof *t->stages)};
+    mlp_grid *grids = calloc(layers, sizeof *grids);
+    const bool planned = t->program && t->stages && grids;
+    if (planned) {
         t->n_tasks = mlp_plan(grids, net, batch, t->compressed);
-        bool any_sliced = false;
-        for (int l = 0; l < net->n_layers; l++) any_sliced |= mlp_is_sliced(grids[l]);
-        const int64_t rounds = any_sliced ? 1 : (batch - 1) / (t->n_tasks * MLP_CHUNK_ROWS) + 1;
-        t->round_rows = (int)((batch - 1) / rounds + 1);
-        t->mails_parameters = t->n_tasks > 1 && rounds == 1;
-
-        arena sizes = {.item = (size_t)mlp_kernels_for(net->isa, net->type)->item};
-        lay_out(&sizes, t, grids);
-        t->memory = calloc(1, sizes.used + 128);
-        if (t->memory) {
-            lay_out(&(arena){(char *)t->memory + (-(uintptr_t)t->memory & 127), 0, sizes.item}, t, grids);
-            write_program(t);
-        }
+        follow_plan(t, grids);
     }
     free(grids);
-    if (t && t->memory) return t;
-    free(t);
+    if (planned && allocate(t)) return t;
+    mlp_trainer_free(t);
     return NULL;
 }
 
 void mlp_trainer_free(mlp_trainer *t) {
-    if (t) free(t->memory);
+    if (!t) return;
+    free(t->program);
+    free(t->stages);
+    free(t->memory);
     free(t);
 }
 
 double mlp_trainer_take_loss(mlp_trainer *t) {
     double loss = 0;
     for (int task = 0; task < t->n_tasks; task++) {
-        loss += t->tasks[task].loss;
-        t->tasks[task].loss = 0;
+        mlp_task_state *state = mlp_of_task(t, t->state, task);
+        loss += state->loss;
+        state->loss = 0;
     }
     return loss;
 }

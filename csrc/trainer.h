@@ -1,4 +1,7 @@
-/* A trainer's working memory, and a step written out as a program of operations (see plan.h). */
+/* A trainer's working memory, and a step written out as a program of operations (see plan.h).
+ *
+ * Each task has a region of its own, pages apart from the next, or one core's prefetcher would keep pulling
+ * in lines that another is writing. All regions are laid out alike; the pointers here are into task 0's. */
 #ifndef MLP_TRAINER_H
 #define MLP_TRAINER_H
 
@@ -7,6 +10,7 @@
 typedef enum {
     /* On a task's own rows. In a sliced layer, forward and backward add up what the slices found. */
     MLP_OP_GATHER,
+    MLP_OP_SEND_INPUTS,
     MLP_OP_FORWARD,
     MLP_OP_LOSS,
     MLP_OP_GRADIENTS,
@@ -25,16 +29,16 @@ typedef struct {
 
 typedef struct {
     mlp_grid grid;
-    mlp_matrix a,
-        dz; /* the layer's outputs and the gradient by its pre-activations, a row for each example */
-    /* Gradient sums laid out like the layer's parameters, `gap` elements apart. With no copies, the weights
-     * are updated straight from the product. Biases have a copy for each task. */
+    /* The layer's outputs, and the gradient by its pre-activations, for the task's own rows. */
+    mlp_matrix a, dz;
+    /* The task's gradient sums, laid out like the layer's parameters. With no weight copies, the weights are
+     * updated straight from the product; a compressed layer has one, which all tasks share. */
     int weight_copies;
-    void *weight_gradients, *bias_gradients;
-    ptrdiff_t weight_gap, bias_gap;
-    /* Sliced layers: a matrix like `a` for each part of the inputs. It carries that part's sums to the tasks
-     * that own the rows, and dz back. */
-    void *parts;
+    void *weight_gradient, *bias_gradient;
+    ptrdiff_t copied_before; /* weights in the layers below that have a copy for each task */
+    /* Sliced layers, for all rows and the slice's columns. `sums` carries the slice's part of Z to the tasks
+     * that own the rows, and dz back; `backward_sums` carries its part of dA. */
+    mlp_matrix inputs, sums, backward_sums;
 } mlp_stage;
 
 /* One round of a step. Each task works it out for itself, so nothing but a short message crosses cores. */
@@ -49,10 +53,8 @@ typedef struct {
 } mlp_round;
 
 typedef struct {
-    _Alignas(128) mlp_context context;
+    mlp_context context;
     mlp_wishes wishes;
-    mlp_span *wish_room;
-    void *loss_parameters;
     mlp_round round;
     double loss;
 } mlp_task_state;
@@ -67,13 +69,21 @@ struct mlp_trainer {
      * rewriting while another reads them. */
     bool mails_parameters;
     int n_tasks, n_instructions;
-    mlp_task_state *tasks;
     mlp_instruction *program; /* one round; the update follows the last */
     mlp_stage *stages;
+    ptrdiff_t copied_weights;
+    size_t region_bytes;
+    mlp_task_state *state;
     mlp_matrix x, targets;
     double *factors;
-    void *backward_parts; /* of a sliced layer's dA: a matrix for each part of the outputs */
+    void *loss_parameters, *scratch;
+    mlp_span *wish_room;
     void *memory;
 };
+
+/* The same place in another task's region. */
+static inline void *mlp_of_task(const mlp_trainer *t, void *place, int task) {
+    return (char *)place + (size_t)task * t->region_bytes;
+}
 
 #endif

@@ -349,6 +349,20 @@ cdef class Trainer:
     def __dealloc__(self):
         mlp_trainer_free(self.c)
 
+    cdef bint scan(self, to, source) except -1:
+        cdef void *target = address(to, self.network.real)
+        cdef void *values = address(source, self.network.real)
+        cdef bint finite
+        with nogil:
+            finite = mlp_trainer_scan(self.c, target, values)
+        return finite
+
+    def copy(self, to, source):
+        self.scan(to, source)
+
+    def is_finite(self, buffer):
+        return self.scan(None, buffer)
+
     def take_loss(self):
         return mlp_trainer_take_loss(self.c)
 

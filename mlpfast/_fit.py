@@ -62,15 +62,16 @@ def _first_knowledge(model: Model, x: Inputs, targets: Targets, rows: Array | No
     known, standardize = model.knowledge, model.standardize
     shape = x.values.shape[1:] if x.values.ndim > 2 else known.example_shape
     known = replace(known, classes=targets.classes, example_shape=shape, fitted=True)
-    if standardize is False or not (standardize or model.drawn_checksum == model.checksum()):
+    if standardize is False or (standardize is None and model.drawn_checksum is None):
         return known
-    known = replace(known, input_scaling=input_scaling(x, rows, model.isa, bool(standardize)))
-    if model.architecture.output != "identity":
-        return known
-    y = Inputs("y", targets.values, dense_table(targets.values))
-    return replace(
-        known, target_scaling=target_scaling(y, rows, model.isa, bool(standardize), loss != "squared")
-    )
+    inputs, outputs = input_scaling(x, rows, model.isa, bool(standardize)), None
+    if model.architecture.output == "identity":
+        y = Inputs("y", targets.values, dense_table(targets.values))
+        outputs = target_scaling(y, rows, model.isa, bool(standardize), loss != "squared")
+    # The checksum reads every weight, so it comes last.
+    if standardize or ((inputs or outputs) and model.drawn_checksum == model.checksum()):
+        return replace(known, input_scaling=inputs, target_scaling=outputs)
+    return known
 
 
 def read_lesson(

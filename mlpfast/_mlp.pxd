@@ -126,5 +126,6 @@ cdef extern from "mlp.h" nogil:
     int mlp_trainer_tasks(const mlp_trainer *trainer)
     void mlp_trainer_slices(int *parts, const mlp_trainer *trainer, int layer)
     mlp_status mlp_train(mlp_trainer *trainer, mlp_optimizer *optimizer, const mlp_lesson *lesson)
+    bint mlp_trainer_scan(mlp_trainer *trainer, void *to, const void *source)
     double mlp_trainer_take_loss(mlp_trainer *trainer)
     void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -92,11 +92,7 @@ class Model:
         self.drawn_checksum = self.checksum()
 
     def checksum(self) -> int:
-        """Of the parameters' values, whatever their layout."""
-        checksum = 0
-        for values in (*self.weights, *self.biases):
-            checksum = zlib.crc32(np.ascontiguousarray(values.T).data, checksum)
-        return checksum
+        return zlib.crc32(self.engine.parameters.data)
 
     def know(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
@@ -180,14 +176,14 @@ class Snapshot:
         self._copies: list[Array] = []
         self.retake()
 
-    def retake(self) -> None:
+    def retake(self, copy_to: Callable[[Array, Array], None] = np.copyto) -> None:
         model = self._model
         self._knowledge, self._progress = model.knowledge, replace(model.progress)
         self._buffers = [model.engine.parameters, *model.progress.moments]
-        if len(self._copies) != len(self._buffers):
-            self._copies = [np.empty_like(buffer) for buffer in self._buffers]
+        del self._copies[len(self._buffers) :]
+        self._copies += [model.engine.zeros() for _ in self._buffers[len(self._copies) :]]
         for copy, buffer in zip(self._copies, self._buffers, strict=True):
-            copy[...] = buffer
+            copy_to(copy, buffer)
 
     def restore(self) -> None:
         for copy, buffer in zip(self._copies, self._buffers, strict=True):

@@ -109,6 +109,10 @@ class Trainer:
     tasks: int
     slices: list[tuple[int, int]]  # how many ways each layer's inputs and outputs are split
     def __init__(self, network: Network, x: Table, batch: int) -> None: ...
+    def copy(self, to: Array, source: Array) -> None:
+        """For buffers from `Network.zeros`; each thread takes the part that is in its cache."""
+
+    def is_finite(self, buffer: Array) -> bool: ...
     def take_loss(self) -> float:
         """The sum of each batch's loss times its rows since this was last asked."""
 

@@ -1,5 +1,6 @@
 """When and how inputs and regression targets are brought to order one. docs/training.md states the rule."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from ._inputs import Inputs
 
 LARGE = 4.0
 SMALL = 0.1
-SAMPLE_ROWS = 4096
+SAMPLE_VALUES, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**19, 1024, 4096
 ROUNDING = 1e-15
 SPARSE_BLOCK_ENTRIES = 2**14
 
@@ -84,13 +85,15 @@ def column_extremes(data: Inputs, isa: str) -> tuple[Array, Array]:
     return columns.low, columns.high
 
 
-def _sample(count: int, rows: Array | None) -> Array | None:
-    """Up to SAMPLE_ROWS of the rows, one from a fixed but irregular place in each of as many stretches."""
-    if count <= SAMPLE_ROWS:
+def _sample(data: Inputs, rows: Array | None) -> Array | None:
+    """Some of the rows, one from a fixed but irregular place in each of as many stretches."""
+    count = len(data) if rows is None else len(rows)
+    size = min(max(SAMPLE_VALUES // math.prod(data.values.shape[1:]), FEWEST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
+    if count <= size:
         return rows
-    jitter = np.arange(SAMPLE_ROWS, dtype=np.int64)
+    jitter = np.arange(size, dtype=np.int64)
     _native.shuffle(jitter, 0, 0)
-    picks = ((np.arange(SAMPLE_ROWS) + jitter / SAMPLE_ROWS) * (count / SAMPLE_ROWS)).astype(np.int64)
+    picks = ((np.arange(size) + jitter / size) * (count / size)).astype(np.int64)
     return picks if rows is None else rows[picks]
 
 
@@ -114,7 +117,7 @@ def _scaling(offset: Array, spread: Array) -> Scaling:
 
 def input_scaling(x: Inputs, rows: Array | None, isa: str, forced: bool) -> Scaling | None:
     with np.errstate(all="ignore"):
-        sample = _sample(len(x) if rows is None else len(rows), rows)
+        sample = _sample(x, rows)
         columns = _Columns(x, isa, sample)
         if not forced and columns.of_order_one():
             return None
@@ -136,7 +139,7 @@ def input_scaling(x: Inputs, rows: Array | None, isa: str, forced: bool) -> Scal
 def target_scaling(y: Inputs, rows: Array | None, isa: str, forced: bool, robust: bool) -> Scaling | None:
     """`robust`: the loss ignores outliers, so the scaling must too."""
     with np.errstate(all="ignore"):
-        sample = _sample(len(y) if rows is None else len(rows), rows)
+        sample = _sample(y, rows)
         columns = _Columns(y, isa, sample)
         centre, spread = columns.mean, columns.deviation
         if robust:

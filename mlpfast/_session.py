@@ -153,14 +153,15 @@ class Session:
                 done += count
                 if advance is not None:
                     advance(count)
-        if not all(np.isfinite(buffer).all() for buffer in (model.engine.parameters, *progress.moments)):
+        # A first moment cannot overflow without its parameter doing so.
+        if not all(map(self._trainer.is_finite, (model.engine.parameters, *progress.moments[1:]))):
             self.fail()
         progress.epochs += 1
         return self._trainer.take_loss() / len(self._lesson)
 
     def keep(self) -> None:
         """Make the present state the one to go back to."""
-        self._before.retake()
+        self._before.retake(self._trainer.copy)
         self._epochs_kept += 1
 
     def fail(self, validation: Lesson | None = None) -> NoReturn:

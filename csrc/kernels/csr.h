@@ -16,10 +16,10 @@ INLINE real csr_value(const mlp_table *x, const mlp_scaling *scaling, int64_t en
 
 static void csr_spread(real *out, const mlp_table *x, const mlp_scaling *scaling, int64_t row,
                        mlp_range columns) {
-    for (int j = columns.begin; j < columns.end; j++) out[j] = scaled(0, scaling, j);
+    for (int j = columns.begin; j < columns.end; j++) out[j - columns.begin] = scaled(0, scaling, j);
     FOR_EACH_ENTRY(entry, x, row) {
         const int64_t j = csr_index(x, x->column_indices, entry);
-        if (j >= columns.begin && j < columns.end) out[j] = csr_value(x, scaling, entry, j);
+        if (j >= columns.begin && j < columns.end) out[j - columns.begin] = csr_value(x, scaling, entry, j);
     }
 }
 

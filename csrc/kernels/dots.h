@@ -56,3 +56,29 @@ NOINLINE void multiply_by_dots(const mlp_epilogue *e, const mlp_product *p, void
             finish(e, &block);
         }
 }
+
+INLINE void single_output_step(vec c[LANES], mlp_matrix a, int rows, const real *w, int p, int count) {
+    const real *row = at(a, 0, p);
+    UNROLL
+    for (int r = 0; r < LANES; r++) {
+        c[r] = vfma(vload_upto(row, count), vload(w + p), c[r]);
+        if (r + 1 < rows) row += a.stride;
+    }
+}
+
+INLINE vec single_output_tile(mlp_matrix a, int rows, const real *w, int k) {
+    vec c[LANES] = {0};
+    int p = 0;
+    for (; p + LANES <= k; p += LANES) single_output_step(c, a, rows, w, p, LANES);
+    if (p < k) single_output_step(c, a, rows, w, p, (unsigned)k % LANES);
+    return vfold(c, LANES, false);
+}
+
+static void single_output(void *z, mlp_matrix a, int rows, int k, const void *weights, const void *bias) {
+    for (int i = 0; i < rows; i += LANES) {
+        const mlp_matrix group = {at(a, i, 0), a.stride};
+        const vec sums = i + LANES <= rows ? single_output_tile(group, LANES, weights, k)
+                                           : single_output_tile(group, rows - i, weights, k);
+        vstore((real *)z + i, sums + *(const real *)bias);
+    }
+}

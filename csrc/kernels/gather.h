@@ -6,12 +6,13 @@ INLINE void convert_run(real *restrict out, const char *restrict in, const mlp_t
                         const mlp_scaling scaling, mlp_range columns) {
     if (scaling.scale) {
         for (ptrdiff_t j = columns.begin; j < columns.end; j++)
-            out[j] = scaled(element(in + j * item, type), &scaling, j);
+            out[j - columns.begin] = scaled(element(in + j * item, type), &scaling, j);
     } else if (type == BY_TYPE(MLP_F32, MLP_F64) && (uintptr_t)in % sizeof(real) == 0) {
         for (int j = columns.begin; j < columns.end; j += LANES)
-            vstore(out + j, vload_upto((const real *)in + j, columns.end - j));
+            vstore(out + (j - columns.begin), vload_upto((const real *)in + j, columns.end - j));
     } else {
-        for (ptrdiff_t j = columns.begin; j < columns.end; j++) out[j] = (real)element(in + j * item, type);
+        for (ptrdiff_t j = columns.begin; j < columns.end; j++)
+            out[j - columns.begin] = (real)element(in + j * item, type);
     }
 }
 
@@ -41,7 +42,7 @@ static void gather(mlp_matrix out, const mlp_table *x, const mlp_scaling *scalin
         const char *in = x->data + mlp_row(rows, i) * x->row_stride;
         for (int j = columns.begin; j < columns.end; j++) {
             const ptrdiff_t offset = x->column_offsets ? x->column_offsets[j] : j * x->column_stride;
-            *at(out, i, j) = scaled(table_element(x, in + offset), scaling, j);
+            *at(out, i, j - columns.begin) = scaled(table_element(x, in + offset), scaling, j);
         }
     }
 }

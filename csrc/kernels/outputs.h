@@ -3,7 +3,11 @@
 #include "common.h"
 
 static int find_bad_row(mlp_matrix z, int rows, int columns) {
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; z.stride == 1 && i < rows; i += LANES) {
+        const vec value = vload_upto(at(z, i, 0), rows - i);
+        if (vnonzero(value - value)) return i + __builtin_ctzll(vnonzero(value - value));
+    }
+    for (int i = 0; z.stride > 1 && i < rows; i++) {
         vec nan_unless_finite = vzero();
         for (int j = 0; j < columns; j += LANES) {
             const vec value = vload_upto(at(z, i, j), columns - j);
@@ -78,6 +82,10 @@ static void outputs(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_out
     if (output == MLP_SOFTMAX_OUT) {
         softmax(out, z, rows, columns, logarithm);
         return;
+    }
+    if (z.stride == 1) {
+        columns = rows;
+        rows = 1;
     }
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < columns; j += LANES) {

@@ -20,21 +20,32 @@ static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int 
         }
 }
 
-/* Compares cycles for 64 steps of one row. A sparse step waits for its sums however few they are. */
+/* Compares measured cycles for one row against one block of B. */
 static bool skipping_pays(const mlp_product *p) {
     if (p->k == 0) return false;
-    const int vectors = mlp_ceil_div(p->n, LANES), panels = mlp_ceil_div(vectors, SPARSE_VECTORS);
+
     if (p->m == 1) return true;
+    const int vectors = mlp_ceil_div(p->n, LANES), panels = mlp_ceil_div(vectors, SPARSE_VECTORS);
     const float steps = (float)p->k / (float)mlp_ceil_div(p->k, SPARSE_DEPTH);
-    const float dense = steps * (float)vectors * 0.53f, overhead = 20.f * (float)panels + 10;
+    const float dense = steps * 0.53f * (float)vectors;
+    const float overhead = 14.f * (float)panels + 2.5f * (float)vectors + (p->a_transposed ? 12 : 6);
+    /* A step loads its vectors and one element, but cannot be quicker than its sums allow. */
+    const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,
+                step = loading > 2.9f ? loading : 2.9f;
     if (dense <= overhead) return false;
     const float density =
         p->a_transposed ? sampled_density(p->a, p->k, p->m) : sampled_density(p->a, p->m, p->k);
-    return density * steps * 5.f * (float)panels + overhead < dense;
+    return density * steps * step + overhead < dense;
+}
+
+/* Dot products spare transposing B, but each ends in a sum across lanes. */
+static bool dots_pay(const mlp_product *p) {
+    const bool few_rows = p->m <= 4 || (p->m <= 12 && p->k >= 128);
+    return p->b_transposed && (p->n <= 12 || few_rows) && p->k >= 4 * mlp_min(p->n, 12);
 }
 
 static void multiply(const mlp_epilogue *e, const mlp_product *p, void *scratch) {
-    if (p->b_transposed && (p->n <= 12 || p->m <= 4) && p->k >= 4 * mlp_min(p->n, 12)) {
+    if (dots_pay(p)) {
         multiply_by_dots(e, p, scratch);
         return;
     }

@@ -23,6 +23,7 @@ const mlp_kernels MLP_TABLE = {
     .item = sizeof(real),
     .multiply = multiply,
     .multiply_naive = multiply_naive,
+    .single_output = single_output,
     .finish = finish,
     .sum_rows = sum_rows,
     .gather = gather,

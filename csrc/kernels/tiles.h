@@ -28,12 +28,14 @@ typedef struct {
     mlp_wishes *wishes;
 } panel;
 
-INLINE void fetch_wishes(mlp_wishes *wishes, int lines) {
-    for (mlp_span *span = wishes->next; span < wishes->end; wishes->next = ++span) {
-        const char *line = span->begin;
-        for (; line < span->end && lines > 0; line += MLP_LINE, lines--) __builtin_prefetch(line, 0, 2);
-        span->begin = line;
-        if (line < span->end) return;
+INLINE void fetch_wishes(mlp_wishes *w, int lines) {
+    for (; lines > 0; lines -= 2, w->now.begin += 2 * MLP_LINE) {
+        if (w->now.begin >= w->now.end) {
+            if (w->next == w->end) return;
+            w->now = *w->next++;
+        }
+        __builtin_prefetch(w->now.begin);
+        __builtin_prefetch(w->now.begin + MLP_LINE);
     }
 }
 
@@ -107,28 +109,31 @@ INLINE void dense_rows(const int vectors, const panel *s) {
 }
 
 INLINE void sparse_rows(const int vectors, const panel *s) {
-    const ptrdiff_t a_step = s->a_step;
-    const mlp_matrix b = s->b;
+    mlp_wishes wishes = *s->wishes;
     const mlp_finish kind = s->epilogue->kind;
-    const bool zero_changes_nothing = s->first && s->last && (kind == MLP_DESCEND || kind == MLP_ADD);
+    const bool zeros_change_nothing =
+        s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
     for (int i = 0; i < s->rows; i++) {
+        fetch_wishes(&wishes, 4);
         uint64_t nonzero = s->nonzero[i];
-        if (!nonzero && (zero_changes_nothing || (!s->first && !s->last))) continue;
-        fetch_wishes(s->wishes, 4);
+        if (!nonzero && zeros_change_nothing) continue;
         vec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
             const ptrdiff_t p = __builtin_ctzll(nonzero);
-            const vec broadcast = vsplat(a[p * a_step]);
-            const real *b_row = at(b, p, 0);
+            const vec broadcast = vsplat(a[p * s->a_step]);
+            const real *b = at(s->b, p, 0);
             UNROLL
-            for (int v = 0; v < vectors; v++) c[v] = vfma(broadcast, vload(b_row + v * LANES), c[v]);
+            for (int v = 0; v < vectors; v++) c[v] = vfma(broadcast, vload(b + v * LANES), c[v]);
         }
         end_tile(c, 1, vectors, s, i);
     }
+    *s->wishes = wishes;
 }
 
-NOINLINE void dense_panel(const panel *s) {
+/* These work on copies, which the compiler knows that no store can change. */
+NOINLINE void dense_panel(const panel *given) {
+    const panel copy = *given, *const s = &copy;
     switch (mlp_ceil_div(s->columns, LANES)) {
     case 1: dense_rows(1, s); break;
     case 2: dense_rows(2, s); break;
@@ -137,7 +142,8 @@ NOINLINE void dense_panel(const panel *s) {
     }
 }
 
-NOINLINE void sparse_panel(const panel *s) {
+NOINLINE void sparse_panel(const panel *given) {
+    const panel copy = *given, *const s = &copy;
     switch (mlp_ceil_div(s->columns, LANES)) {
     case 1: sparse_rows(1, s); break;
     case 2: sparse_rows(2, s); break;
