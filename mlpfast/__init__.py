@@ -30,6 +30,6 @@ else:
 
     def __getattr__(name: str) -> object:
         # These load on first use, which keeps `import mlpfast` quick and their dependencies optional.
-        if name in ("datasets", "plot", "sklearn", "tabular"):
+        if name in ("datasets", "images", "plot", "sklearn", "tabular"):
             return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,13 +6,13 @@ import json
 import os
 import reprlib
 import stat
-import zlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from zlib_ng.zlib_ng import crc32  # zlib's checksum, several times faster
 
 from ._checks import Array, mismatch
 
@@ -75,10 +75,10 @@ def _replace(target: str, content: bytes) -> None:
 
 
 def _checksum(description: str, arrays: Mapping[str, Array]) -> int:
-    checksum = zlib.crc32(description.encode())
+    checksum = crc32(description.encode())
     for name, values in sorted(arrays.items()):
         label = " ".join([name, values.dtype.str[1:], *map(str, values.shape)])
-        checksum = zlib.crc32(values.data, zlib.crc32(f"\n{label}\n".encode(), checksum))
+        checksum = crc32(values.data, crc32(f"\n{label}\n".encode(), checksum))
     return checksum
 
 

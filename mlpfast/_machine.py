@@ -41,6 +41,11 @@ def _quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") 
     return min((math.ceil(int(time) / int(period)) for time, period in pairs), default=MOST_THREADS)
 
 
+@functools.cache
+def machine_cores() -> int:
+    return os.cpu_count() or 1
+
+
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(allowed, _quota(), MOST_THREADS)

@@ -56,7 +56,9 @@ class Model:
         self.seed = int.from_bytes(os.urandom(8)) if seed is None else whole("seed", seed, 0, 2**64 - 1)
         self.backend = choice("backend", backend, _native.BACKENDS)
         self.asked_threads = None if threads is None else whole("threads", threads, 1, _machine.MOST_THREADS)
-        self.threads = 1 if self.backend == "naive" else self.asked_threads or _machine.default_threads()
+        # Capped by the machine's CPUs, not by this process's share, so that the bits do not depend on that.
+        wanted = self.asked_threads or _machine.default_threads()
+        self.threads = 1 if self.backend == "naive" else min(wanted, _machine.machine_cores())
         self.isa = _machine.current_isa()
         _native.set_cores(_machine.usable_cores())
         self.engine = _native.Network(
@@ -106,7 +108,10 @@ class Model:
         if type(optimizer) is not type(progress.optimizer):
             progress = replace(progress, moments=(), optimizer_steps=0)
         moments = progress.moments[: optimizer.n_moments]
-        moments += tuple(self.engine.zeros() for _ in range(optimizer.n_moments - len(moments)))
+        while len(moments) < optimizer.n_moments:
+            moments += (self.engine.zeros(),)
+            # A fresh page that is read before it is written faults twice, and interrupts the other cores.
+            moments[-1].fill(0)
         self.progress = replace(progress, optimizer=optimizer, moments=moments)
 
     @contextlib.contextmanager

@@ -138,7 +138,7 @@ class MLP:
 
     @property
     def columns(self) -> Columns | None:
-        """The column names of the DataFrame that the network was first fitted on."""
+        """The column names of the first DataFrame that the network was fitted on."""
         return self._model.knowledge.columns
 
     @property

@@ -56,7 +56,8 @@ def assert_loaded(splits, arrays):
         pixels = arrays[images].reshape(len(arrays[images]), -1)
         np.testing.assert_array_equal(X, pixels.astype(np.float32) / 255, strict=True)
         np.testing.assert_array_equal(y, arrays[labels].astype(np.int64), strict=True)
-        assert X.flags.c_contiguous and X.flags.writeable
+        assert X.flags.c_contiguous
+        assert X.flags.writeable
 
 
 @pytest.fixture
