@@ -4,6 +4,15 @@
 
 enum { PAGE = 4096 };
 
+/* AddressSanitizer would not see one piece of an allocation run into the next, so it gets gaps to watch. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { GAP = 4 * MLP_LINE };
+#else
+#define ASAN_POISON_MEMORY_REGION(place, bytes) ((void)(place))
+enum { GAP = 0 };
+#endif
+
 static void emit(mlp_trainer *t, mlp_operation operation, int layer, bool waits) {
     t->program[t->n_instructions++] = (mlp_instruction){operation, layer, waits};
 }
@@ -38,11 +47,14 @@ static void write_program(mlp_trainer *t) {
 typedef struct {
     char *base;
     size_t used, item;
+    const mlp_trainer *trainer;
 } arena;
 
 static void *take_bytes(arena *from, size_t bytes) {
     void *piece = from->base ? from->base + from->used : NULL;
-    from->used += (bytes + MLP_LINE - 1) / MLP_LINE * MLP_LINE;
+    from->used += (bytes + MLP_LINE - 1) / MLP_LINE * MLP_LINE + GAP;
+    for (int task = 0; piece && task < from->trainer->n_tasks; task++)
+        ASAN_POISON_MEMORY_REGION(mlp_of_task(from->trainer, from->base + from->used - GAP, task), GAP);
     return piece;
 }
 
@@ -106,7 +118,7 @@ static bool allocate(mlp_trainer *t) {
     t->memory = calloc(1, PAGE + t->region_bytes * (size_t)t->n_tasks + shared_bytes);
     if (!t->memory) return false;
     char *base = (char *)t->memory + (-(uintptr_t)t->memory & (PAGE - 1));
-    lay_out_region(&(arena){base, 0, sizes.item}, t);
+    lay_out_region(&(arena){base, 0, sizes.item, t}, t);
     if (t->compressed) t->stages[0].weight_gradient = mlp_of_task(t, base, t->n_tasks);
     for (int task = 0; task < t->n_tasks; task++) {
         mlp_task_state *state = mlp_of_task(t, t->state, task);

@@ -45,13 +45,14 @@ INLINE vec activate(vec *slope, vec z, const mlp_activation activation, real lea
     return a;
 }
 
-typedef uint32_t words __attribute__((vector_size(LANES * 4)));
+typedef uint32_t unsigned_words __attribute__((vector_size(LANES * 4)));
 typedef int32_t signed_words __attribute__((vector_size(LANES * 4)));
 
 /* Uniform in [0, 1) and a function of the key and the column alone, so that dropout does not depend on the
  * threads, the instruction set or the float type. */
 INLINE vec uniform(uint32_t row_key, int column) {
-    words x = (words) __builtin_convertvector(vlane_numbers(), signed_words) + (uint32_t)column;
+    unsigned_words x =
+        (unsigned_words) __builtin_convertvector(vlane_numbers(), signed_words) + (uint32_t)column;
     x = x * 0x9e3779b9u + row_key;
     x = (x ^ (x >> 16)) * 0x7feb352du;
     x = (x ^ (x >> 15)) * 0x846ca68bu;

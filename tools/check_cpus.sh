@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Tests under qemu-user, from x86-64 Linux: the installed engine on older CPUs, and the C layer on aarch64.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export OPENBLAS_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+unset OPENBLAS_CORETYPE # it would force kernels that the emulated CPU lacks
+python=$(python -c 'import sys; print(sys.executable)')
+
+python -m pytest -q tests/on_aarch64.py
+for entry in "Haswell avx2" "Nehalem portable"; do
+    read -r cpu isa <<<"$entry"
+    emulated=(qemu-x86_64 -cpu "$cpu,check=off" "$python")
+    "${emulated[@]}" -c "import mlpfast; info = mlpfast.info(); print(info); assert info['isa'] == '$isa'"
+    "${emulated[@]}" -m pytest -q tests/test_kernels.py -k "$isa and not naive and (compressed or soft or accura)"
+done

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Builds the engine in a special way, outside the checkout, and tests that build. Needs Linux, GCC, and a
+# `python` that has the build and test requirements.
+#
+#   tools/check_engine.sh address|thread|clang|coverage|faults [quick]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+check=${1:?name a check: address, thread, clang, coverage or faults}
+quick=${2:-}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -r csrc mlpfast tests setup.py pyproject.toml README.md LICENSE* "$work"
+tools=$PWD/tools
+cd "$work"
+export OPENBLAS_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+
+# Python finds this build first, since it lies in the working directory.
+build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build-temp objects; }
+# A sanitizer's report must get past pytest's capture.
+run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
+
+engine_tests=(tests/test_{kernels,thread_plans,pool,guard_pages,dropout,inputs,scaling,overflow,weighting}.py)
+level=-O1
+if [ -n "$quick" ]; then
+    engine_tests=(tests/test_{thread_plans,pool,guard_pages}.py -k "random_networks or guard or callers")
+    level=-O0
+fi
+
+case $check in
+address)
+    build $level -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+    # Python leaves memory allocated at exit.
+    ASAN_OPTIONS=detect_leaks=0 runtime="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
+        run "${engine_tests[@]}"
+    ;;
+thread)
+    build -Og -g1 -fsanitize=thread
+    TSAN_OPTIONS=halt_on_error=1 runtime=$(gcc -print-file-name=libtsan.so) \
+        run tests/test_pool.py ${quick:+-k "not 16"}
+    ;;
+clang)
+    CC=clang LDSHARED="clang -shared" build
+    run "${engine_tests[@]}"
+    ;;
+coverage)
+    build -Og --coverage
+    run "${engine_tests[@]}" tests/test_{machine,regression,validation}.py -k "not test_steps and not each_edge"
+    find objects -name '*.gcda' -print0 | xargs -0 gcov --json-format --stdout | python "$tools/c_coverage.py"
+    ;;
+faults)
+    python "$tools/planted_faults.py" plant
+    build -Og -include planted.h
+    python "$tools/planted_faults.py" test
+    ;;
+*) echo "no such check: $check" >&2 && exit 2 ;;
+esac
