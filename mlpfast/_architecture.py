@@ -51,7 +51,7 @@ def _activation(value: object) -> Activation:
     return LeakyReLU() if name == "leaky_relu" else name
 
 
-def _dtype(value: Any) -> np.dtype[Any]:
+def check_dtype(value: Any) -> np.dtype[Any]:
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
         if isinstance(value, str | type | np.dtype) and np.dtype(value) in (np.float32, np.float64):
             return np.dtype(np.dtype(value).name)
@@ -80,7 +80,7 @@ class Architecture:
             )
         activations = tuple(map(_activation, _each_hidden("activation", activation, hidden)))
         dropouts = tuple(fraction("dropout", rate) for rate in _each_hidden("dropout", dropout, hidden))
-        return cls(widths, activations[:hidden], dropouts[:hidden], kind, _dtype(dtype))
+        return cls(widths, activations[:hidden], dropouts[:hidden], kind, check_dtype(dtype))
 
     @property
     def n_classes(self) -> int:

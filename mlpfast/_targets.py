@@ -30,7 +30,7 @@ class Targets:
         )
 
 
-def _plain_labels(name: str, labels: Array) -> Array:
+def plain_labels(name: str, labels: Array) -> Array:
     """Labels as an array of one NumPy kind, with no missing ones."""
     if labels.dtype.kind in "OT":
         items = labels.tolist()
@@ -59,11 +59,11 @@ def check_classes(classes: object, architecture: Architecture) -> Array:
     if not count:
         raise ValueError("classes needs a softmax output or one sigmoid output")
     labels = as_array("classes", classes)
-    if labels.shape != (count,) or len(np.unique(_plain_labels("classes", labels))) != count:
+    if labels.shape != (count,) or len(np.unique(plain_labels("classes", labels))) != count:
         raise ValueError(
             mismatch("classes", f"{count} different labels, in the order of the outputs", classes)
         )
-    return _plain_labels("classes", labels).copy()
+    return plain_labels("classes", labels).copy()
 
 
 def _first_classes(name: str, labels: Array, count: int) -> Array:
@@ -171,7 +171,7 @@ def read_targets(name: str, y: Any, x: Inputs, architecture: Architecture, class
         and values.shape[1:] == (1,)
         and not (outputs == 1 and _are_binary_probabilities(values, classes))
     ):
-        labels = _plain_labels(name, values[:, 0])
+        labels = plain_labels(name, values[:, 0])
         classes = _first_classes(name, labels, count) if classes is None else classes
         return Targets(_indices(name, labels, classes), classes)
     if values.shape[1:] != (outputs,):

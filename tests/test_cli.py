@@ -145,6 +145,8 @@ def test_bytes_and_unit_pixels_are_never_mixed_up(run, error, net):
     (answer,) = run("predict bytes.st seven.png --json")["predictions"]
     assert answer["prediction"] == 7
     assert answer["probability"] > 0.8
+    np.save("unit.npy", X_test[:3])
+    assert "X * 255" in error("predict bytes.st unit.npy")
     assert "--divide 255" in error("evaluate digits.st keras.npz")
     assert run("evaluate digits.st keras.npz --divide 255 --json")["accuracy"] == net.score(X_test, y_test)
 

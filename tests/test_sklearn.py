@@ -245,3 +245,14 @@ def test_lbfgs_goes_on_after_a_trial_step_overflows():
     rows, counts = (X * 100).astype(np.float32), y * 1000
     model = MLPRegressor(loss="poisson", solver="lbfgs", random_state=1).fit(rows, counts)
     assert model.loss_ < 1000  # the first overflow comes at a loss of 43,703
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lbfgs_does_not_take_the_short_steps_after_an_overflow_for_convergence(dtype):
+    random = np.random.default_rng(1)
+    rows = random.normal(size=(100, 3))
+    counts = random.poisson(1e4 * np.exp(rows[:, 0]))
+    model = MLPRegressor(hidden_layer_sizes=(10,), loss="poisson", solver="lbfgs", random_state=1)
+    with pytest.warns(ConvergenceWarning):
+        model.fit((100 * rows).astype(dtype), counts)
+    assert model.loss_ < 1e5  # SciPy first stops at 526,400

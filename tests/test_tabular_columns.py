@@ -40,7 +40,16 @@ def in_polars(table):
     return polars.read_csv(table.to_csv(index=False).encode(), try_parse_dates=True)
 
 
+def dates_as(pattern):
+    return lambda X: X.assign(day=X["day"].dt.strftime(pattern))
+
+
 FORMS = {
+    "year first": dates_as("%Y/%m/%d %H:%M"),
+    "dotted dates": dates_as("%d.%m.%Y %H:%M:%S"),
+    "day and month name": dates_as("%d %b %Y %H:%M"),
+    "month name and day": dates_as("%B %d, %Y %H:%M"),
+    "decomposed accents": lambda X: X.assign(shop=X["shop"].str.normalize("NFD")),
     "nullable": lambda X: X.convert_dtypes(),
     "objects": lambda X: X.astype(object),
     "categorical": lambda X: X.astype({"shop": "category"}),
@@ -122,3 +131,54 @@ def test_a_wrong_table_is_explained(table, message, model):
 def test_a_missing_label_is_explained():
     with pytest.raises(ValueError, match="none missing; row 2"):
         TabularClassifier().fit(X, X["shop"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [(["a", "a "], "differ only in spaces"), (["a", ""], "blank")]
+)
+def test_a_stray_label_is_no_class(labels, message):
+    with pytest.raises(ValueError, match=message):
+        TabularClassifier().fit(X, labels * 30)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["#DIV/0!", *map(str, ROWS[1:])], "numbers, but '#DIV/0!'"),
+        ([f"${row * 100:,}" for row in ROWS], r"numbers, but '\$0'"),
+        ([f"{row},5" for row in ROWS], "numbers, but '0,5'"),
+        (X["day"].dt.strftime("%d/%m/%Y"), "dates, but '01/01/2020'"),
+    ],
+)
+def test_numbers_and_dates_never_become_a_category_unasked(cells, message):
+    table = X.assign(odd=cells)
+    with pytest.raises(ValueError, match=f"'odd' seems to hold {message}"):
+        fitted(table)
+    assert fitted(table.astype({"odd": "category"})).column_kinds_["odd"] == "category"
+
+
+@pytest.mark.parametrize(
+    ("in_fit", "later"),
+    [
+        (["02134", "01002", "90210"], [2134, 1002, 90210]),
+        (pd.Categorical(2**60 + np.arange(3)), 2**60 + np.arange(3)),
+        (pd.Categorical([True, False, True]), [True, False, True]),
+        (["a", "b", None], ["a", "b", "NA"]),
+        (["a", "b", "NA"], ["a", "b", None]),
+        ([np.nan] * 3, ["a", "b", "c"]),
+    ],
+    ids=["leading zeros", "long codes", "booleans", "NA kept", "NA blanked", "empty"],
+)
+def test_levels_are_known_whatever_type_a_reader_gives_them(in_fit, later):
+    in_fit, later = (pd.DataFrame({"code": cells}).iloc[ROWS % 3] for cells in (in_fit, later))
+    coded = fitted(in_fit)
+    assert_array_equal(coded.predict(later), coded.predict(in_fit))
+
+
+def test_numbered_columns_are_matched_or_refused():
+    table = X.set_axis([1, 2, 3, 4], axis=1)
+    numbered = fitted(table)
+    assert_array_equal(numbered.predict(table[[4, 3, 2, 1]]), numbered.predict(table.to_numpy()))
+    table = X.set_axis(range(4), axis=1)
+    with pytest.raises(ValueError, match=r"has the columns \[2, 1, 0, 3\]"):
+        fitted(table).predict(table[[2, 1, 0, 3]])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._architecture import _dtype
+from .._architecture import check_dtype
 from .._model import Model
 
 # An offset of this many spreads leaves a float32 input only 12 bits to tell rows apart.
@@ -13,7 +13,7 @@ FAR_OFFSET = 2**12
 
 def input_type(model: Model, asked: Any) -> np.dtype[Any]:
     if asked is not None:
-        return _dtype(asked)
+        return check_dtype(asked)
     scaling = model.knowledge.input_scaling
     is_far = scaling is not None and abs(scaling.offset * scaling.scale).max() > FAR_OFFSET
     return np.dtype(np.float64) if is_far else model.architecture.dtype

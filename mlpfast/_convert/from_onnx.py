@@ -10,12 +10,12 @@ import numpy as np
 
 from .._architecture import MOST_UNITS
 from .._checks import Array
+from .._extras import needs_extra
 from .._files import path_text
-from . import needs_extra
 from .chain import Chain, importing
 from .onnx_flow import Flow, Step
 
-with needs_extra("onnx", "onnx"):
+with needs_extra("onnx"):
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 

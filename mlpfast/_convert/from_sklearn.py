@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._checks import mismatch
-from . import needs_extra
+from .._extras import needs_extra
 from .chain import Chain, importing, plain_kind
 
-with needs_extra("sklearn", "scikit-learn"):
+with needs_extra("sklearn"):
     from sklearn import neural_network, preprocessing
     from sklearn.pipeline import Pipeline
     from sklearn.utils.validation import check_is_fitted

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .._checks import Array, mismatch
+from .._extras import needs_extra
 from .._settings import LeakyReLU
-from . import needs_extra
 from .chain import Chain, importing, plain_kind
 
-with needs_extra("torch", "PyTorch"):
+with needs_extra("torch"):
     import torch
     from torch import nn
 

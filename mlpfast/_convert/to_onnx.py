@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._architecture import count_parameters
+from .._extras import needs_extra
 from .._files import FilePath, write_atomically
 from .._model import Model
 from .._version import __version__
-from . import needs_extra
 from .exports import input_type, output_type, plain_classes
 
-with needs_extra("onnx", "onnx"):
+with needs_extra("onnx"):
     from onnx import checker, helper, numpy_helper
 
 OPSET, IR_VERSION = 17, 8

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlpfast._extras import needs_extra
 from mlpfast.bench.report import Run, shared_workloads
 
 if TYPE_CHECKING:
@@ -16,11 +17,9 @@ _COLOURS = ("#e4572e", "#3d6a99", "#76a5c9", "#5b9a8b", "#a5c4a0", "#8a7fae", "#
 
 def draw_bars(path: Path, title: str, note: str, panels: dict[str, Panel], series: list[str]) -> None:
     """Draw panels side by side. A series keeps its colour in all of them, and the first stands out."""
-    try:
+    with needs_extra("plot"):
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
-    except ImportError as error:
-        raise ValueError("a chart needs matplotlib: pip install 'mlpfast[plot]'") from error
 
     colours = {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(series)}
     bars = max(sum(len(group) + 1 for group in panel.values()) for panel in panels.values())

@@ -144,7 +144,7 @@ def pixels_for(net: MLP, pixels: Array) -> Array:
 
 
 def array_for(net: MLP, X: Array, divisor: float | None, source: object) -> Array:
-    """A user's array as it is, unless told otherwise; but bytes for a model of [0, 1] are not guessed at."""
+    """A user's array as it is, unless told otherwise; but a mix-up of bytes and [0, 1] is not guessed at."""
     if X.dtype.kind not in "biuf":
         raise TypeError(f"{source} must hold real numbers as inputs, got {X.dtype}")
     if divisor is not None:
@@ -153,6 +153,13 @@ def array_for(net: MLP, X: Array, divisor: float | None, source: object) -> Arra
         raise ValueError(
             f"{source} has pixels up to {X.max():g}, but the model does not scale its inputs; pass "
             "--divide 255 if it was trained on [0, 1], or --divide 1 to use them as they are"
+        )
+    scaling = net.input_scaling
+    wants_bytes = scaling is not None and not scaling.offset.any() and scaling.scale.max() < 1 / 127
+    if wants_bytes and image_shape_of(net) and 0 < X.max(initial=0) <= 1:
+        raise ValueError(
+            f"{source} has pixels in [0, 1], but the model was trained on larger ones; save them in its "
+            "range, such as X * 255, or pass --divide 1 to use them as they are"
         )
     return X
 

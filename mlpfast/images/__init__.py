@@ -3,13 +3,10 @@
 import os
 
 from .._checks import Array
+from .._extras import needs_extra
 
-try:
+with needs_extra("images"):
     import PIL  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'reading pictures needs Pillow, the images extra: run `pip install ".[images]"` in the checkout'
-    ) from error
 
 from ._files import read_grey
 from ._ink import find_digit

@@ -4,12 +4,10 @@ A function that draws one panel takes and returns `ax`; one that draws several t
 Without one it makes a new pyplot figure. Nothing is shown or saved.
 """
 
-try:
+from .._extras import needs_extra
+
+with needs_extra("plot"):
     import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'plots need matplotlib, the plot extra: run `pip install ".[plot]"` in the checkout'
-    ) from error
 
 from ._neurons import explanation, parameter_shares, templates
 from ._results import confusion_matrix, learning_curves, mistakes

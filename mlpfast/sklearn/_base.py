@@ -18,8 +18,9 @@ from .._lesson import Lesson
 from .._native import OUTPUTS
 from .._targets import Targets
 from ._data import Data, require_weight, split
+from ._lbfgs import run_lbfgs
 from ._network import Network, Settings
-from ._solvers import Descent, descend, run_lbfgs
+from ._solvers import Descent, descend
 
 ADDED_CONSTRAINTS = {
     "dropout": [Interval(Real, 0, 1, closed="left")],

@@ -1,4 +1,4 @@
-"""scikit-learn's rates and stopping rules around the engine's epochs, and SciPy's L-BFGS-B."""
+"""scikit-learn's rates and stopping rules around the engine's epochs."""
 
 import math
 import warnings
@@ -6,15 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from .._checks import Array
 from .._lesson import Lesson, evaluate
 from .._model import Model, Snapshot
-from .._session import DivergenceError, FullBatch, Session
+from .._session import DivergenceError, Session
 from .._settings import SGD, Adam, Optimizer
-from ._network import Network
 
 if TYPE_CHECKING:
     from ._base import BaseMLP
@@ -198,46 +196,3 @@ def descend(
     finally:
         if best is not None:
             parameters[...] = best
-
-
-def run_lbfgs(estimator: "BaseMLP", network: Network, lesson: Lesson) -> None:
-    parameters, batch = network.model.engine.parameters, FullBatch(network.model, lesson)
-    # Where each of SciPy's variables lies in the padded buffer; the coefficients come first.
-    places = np.concatenate([view.ravel() for view in network.views(np.arange(parameters.size))])
-    n_coefs = len(places) - sum(network.sizes[1:])
-    penalty = estimator.alpha / (len(lesson) if lesson.weights is None else lesson.weights.sum())
-    first_loss = math.inf
-
-    def loss_and_gradient(values: Array) -> tuple[float, Array]:
-        nonlocal first_loss
-        parameters[places] = values
-        try:
-            loss = batch.compute()
-        except ValueError:
-            # The line search stepped too far. A finite wall turns it back; infinity would end the search.
-            return 2 * first_loss + 1, np.zeros_like(values)
-        gradient, coefs = batch.gradient[places].astype(np.float64, copy=False), values[:n_coefs]
-        gradient[:n_coefs] += penalty * coefs
-        loss += penalty / 2 * np.square(coefs).sum()
-        if first_loss == math.inf:
-            first_loss = loss
-        return loss, gradient
-
-    kept = parameters[places].astype(np.float64)
-    options = {"maxiter": estimator.max_iter, "maxfun": estimator.max_fun, "gtol": estimator.tol}
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            result = minimize(loss_and_gradient, kept, method="L-BFGS-B", jac=True, options=options)
-        if not (np.isfinite(result.fun) and np.isfinite(result.x).all()):
-            raise DivergenceError(NOT_FINITE)
-        kept = result.x
-    finally:
-        parameters[places] = kept
-    estimator.n_iter_, estimator.loss_ = min(result.nit, estimator.max_iter), result.fun
-    if result.status != 0:
-        warnings.warn(
-            f"lbfgs failed to converge after {estimator.n_iter_} iteration(s) (status={result.status}):\n"
-            f"{result.message}\nRaise max_iter or max_fun if one was reached, or scale the data.",
-            ConvergenceWarning,
-            stacklevel=CALLER,
-        )

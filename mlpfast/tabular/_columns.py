@@ -1,48 +1,18 @@
 """The columns of a DataFrame or an array, read as numbers, dates or categories."""
 
 import math
-import re
 import reprlib
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
 
 from .._checks import Array
+from ._texts import PARSERS, as_text, is_missing, kind_of
 
 KINDS = ("number", "date", "category")
-_MISSING_OBJECTS = {"None", "nan", "<NA>", "NaT"}
-# Only among numbers and dates: as a category, "None" or "NA" may well mean something.
-_MISSING_WORDS = {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_CODE_WITH_LEADING_ZERO = re.compile(r"0\d+")
-_WHOLE_NUMBER = re.compile(r"-?\d+\.0")
-
-
-def _text(cell: object) -> str:
-    """The same for 3, 3.0 and " 3", since one gap turns integers into floats. Empty if missing."""
-    text = (cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)).strip()
-    if text in _MISSING_OBJECTS and not isinstance(cell, str):
-        return ""
-    return text[:-2] if text.endswith(".0") and _WHOLE_NUMBER.fullmatch(text) else text
-
-
-def _number(text: str) -> float:
-    if "_" in text:  # which `float` would skip, and so confuse "1_12" with "11_2"
-        raise ValueError(text)
-    return _TRUTHS[text] if text in _TRUTHS else float(text)
-
-
-def _seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text.upper())
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-_PARSERS: dict[str, Callable[[str], float]] = {"number": _number, "date": _seconds}
 
 
 @dataclass
@@ -50,26 +20,21 @@ class Column:
     name: str | int
     cells: Array
     declared_category: bool = False
+    named: bool = True  # else `name` is its place
 
     def texts(self, rows: Array | slice) -> list[str]:
-        return list(map(_text, self.cells[rows].tolist()))
+        return list(map(as_text, self.cells[rows].tolist()))
 
     def kind(self, rows: Array) -> str:
-        """Text counts as numbers or dates if all of it reads so."""
-        if self.declared_category:
+        """An empty column is a category, whatever type its reader gave it, so it takes any value later."""
+        cells = self.cells
+        if self.declared_category or (
+            cells.dtype.kind == "f" and np.isnan(cells[rows[0]]) and np.isnan(cells[rows]).all()
+        ):
             return "category"
-        if self.cells.dtype.kind in "biufmM":
-            return "date" if self.cells.dtype.kind == "M" else "number"
-        texts = {text.lower() for text in self.texts(rows)} - _MISSING_WORDS
-        if texts and not any(map(_CODE_WITH_LEADING_ZERO.fullmatch, texts)):
-            for kind, parse in _PARSERS.items():
-                try:
-                    for text in texts:
-                        parse(text)
-                except ValueError:
-                    continue
-                return kind
-        return "category"
+        if cells.dtype.kind in "biufmM":
+            return "date" if cells.dtype.kind == "M" else "number"
+        return kind_of(self.name, self.texts(rows))
 
     def values(self, kind: str, rows: Array | slice) -> Array:
         """As float64, with NaN where missing. Dates are seconds since 1970 in UTC, and durations seconds."""
@@ -87,7 +52,7 @@ class Column:
 
     def _parse(self, kind: str, text: str) -> float:
         try:
-            return math.nan if text.lower() in _MISSING_WORDS else _PARSERS[kind](text.lower())
+            return math.nan if is_missing(text) else PARSERS[kind](text)
         except ValueError:
             raise ValueError(
                 f"X's column {self.name!r} held {kind}s in fit, but now it has {reprlib.repr(text)}"
@@ -96,7 +61,9 @@ class Column:
 
 def _pandas_column(name: str | int, series: Any) -> Column:
     kind = series.dtype.kind
-    if kind in "biuf":
+    if kind in "biu" and not series.hasnans:
+        return Column(name, series.to_numpy())  # as floats, True and long codes would be other levels
+    if kind in "iuf":
         return Column(name, series.to_numpy(np.float64, na_value=np.nan))
     if kind in "mM":
         return Column(name, series.to_numpy(f"{kind}8[us]"))
@@ -110,22 +77,19 @@ def _polars_column(name: str, series: Any) -> Column:
 
 
 def read_columns(X: Any) -> list[Column]:
-    """An array's columns are views, so a memory map is not read. Names are text, or else all are places."""
+    """An array's columns are views, so a memory map is not read. Names are all text or all integers."""
     if hasattr(X, "__dask_graph__"):
         raise TypeError("X is a Dask collection: fit on X.compute(), and score with X.map_partitions")
     if hasattr(X, "get_columns"):
         columns = [_polars_column(series.name, series) for series in X.get_columns()]
     elif hasattr(X, "iloc") and X.ndim == 2:
-        named = any(isinstance(name, str | tuple) for name in X.columns)
-        columns = [
-            _pandas_column(str(name) if named else place, series)
-            for place, (name, series) in enumerate(X.items())
-        ]
+        integers = all(isinstance(name, int | np.integer) for name in X.columns)
+        columns = [_pandas_column(int(name) if integers else str(name), series) for name, series in X.items()]
     else:
         if np.ma.is_masked(X):
             X = np.where(X.mask, None, X.data)
         array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
-        columns = [Column(place, cells) for place, cells in enumerate(array.T)]
+        columns = [Column(place, cells, named=False) for place, cells in enumerate(array.T)]
     if not columns:
         raise ValueError("X has no columns")
     name, count = Counter(column.name for column in columns).most_common(1)[0]
@@ -136,7 +100,10 @@ def read_columns(X: Any) -> list[Column]:
 
 def match_columns(columns: list[Column], names: list[str | int], estimator: str) -> list[Column]:
     """The columns that fit saw, in its order: by name if both tables have names, else by place."""
-    if isinstance(names[0], str) and isinstance(columns[0].name, str):
+    # Fit's names of 0, 1, 2... may be an array's places.
+    are_places = names == list(range(len(names)))
+    alike = columns[0].named and isinstance(names[0], str) == isinstance(columns[0].name, str)
+    if alike and not are_places:
         by_name = {column.name: column for column in columns}
         if missing := [name for name in names if name not in by_name]:
             raise ValueError(f"X lacks the columns {reprlib.repr(missing)}, which {estimator} was fitted on")
@@ -144,5 +111,10 @@ def match_columns(columns: list[Column], names: list[str | int], estimator: str)
     if len(columns) != len(names):
         raise ValueError(
             f"X has {len(columns)} features, but {estimator} is expecting {len(names)} features as input"
+        )
+    if alike and (given := [column.name for column in columns]) != names:
+        raise ValueError(
+            f"X has the columns {reprlib.repr(given)}, but {estimator} was fitted on {reprlib.repr(names)}; "
+            "put them in that order, or pass X.to_numpy() to go by place"
         )
     return columns

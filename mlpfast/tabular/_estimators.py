@@ -15,7 +15,7 @@ from .._checks import Array
 from .._files import FilePath, path_text, read_model_file, write_model_file
 from .._fit import shows_progress
 from .._state import pack_labels, unpack_labels
-from .._targets import _plain_labels, read_sample_weights, with_mean_one
+from .._targets import plain_labels, read_sample_weights, with_mean_one
 from ._columns import match_columns, read_columns
 from ._ensemble import Ensemble, assign_folds, fit_ensemble
 from ._signals import Targets
@@ -23,6 +23,18 @@ from ._storage import checked_array, ensemble_from_state, ensemble_to_state
 
 MOST_FOLDS = 1000
 MOST_CLASSES = 10_000
+
+
+def _require_clean_labels(classes: Array) -> None:
+    """A blank label or a stray space would silently make another class."""
+    seen: dict[str, str] = {}
+    for label in classes.tolist() if classes.dtype.kind == "U" else ():
+        if not label.strip():
+            raise ValueError(f"y has the blank label {label!r}; drop those rows, or name their class")
+        if (twin := seen.setdefault(label.strip(), label)) != label:
+            raise ValueError(
+                f"y has the labels {twin!r} and {label!r}, which differ only in spaces; strip them"
+            )
 
 
 class _Tabular(BaseEstimator):  # type: ignore[misc]
@@ -159,13 +171,14 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     _file_kind = "tabular_classifier"
 
     def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Array, int, Array]:
-        labels = _plain_labels("y", y)
+        labels = plain_labels("y", y)
         check_classification_targets(labels)
         classes, indices = np.unique(labels, return_inverse=True)
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise ValueError(
                 f"y must have from 2 to {MOST_CLASSES:,} classes, got {len(classes):,} class(es)"
             )
+        _require_clean_labels(classes)
         return indices, len(classes), classes
 
     def _know_target(self, description: Array) -> None:

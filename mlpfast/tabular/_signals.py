@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._checks import Array
 from ._columns import Column
+from ._texts import is_missing
 
 MOST_INDICATORS = 128  # for one column; with more levels than that, it also gets target means
 PRIOR_ROWS = 10  # a level's target mean is shrunk as if it had this many more, average, rows
@@ -58,13 +59,32 @@ class Reader:
     def _places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels)}
 
+    @functools.cached_property
+    def _places_as_numbers(self) -> dict[str, int]:
+        """A reader that takes a column of codes for numbers drops the zero of "02134"."""
+        codes = {level.lstrip("0") or "0": p for level, p in self._places.items() if level.isdecimal()}
+        return codes | self._places
+
+    @functools.cached_property
+    def _missing_place(self) -> int:
+        """For a way to say "missing" that fit did not see: pandas blanks "NA", and Polars keeps it."""
+        return self._places.get(
+            "", next((p for level, p in self._places.items() if is_missing(level)), len(self.levels))
+        )
+
     @property
     def n_signals(self) -> int:
         return {"number": 1, "date": 1 + len(_PERIODS), "category": len(self.means.T)}[self.kind]
 
     def codes(self, column: Column, rows: Array | slice) -> Array:
-        places, other = self._places, len(self.levels)
-        return np.array([places.get(text, other) for text in column.texts(rows)], np.int64)
+        places = self._places_as_numbers if column.cells.dtype.kind in "iuf" else self._places
+        texts, other = column.texts(rows), len(self.levels)
+        codes = np.array([places.get(text, other) for text in texts], np.int64)
+        if self._missing_place != other:
+            codes[[row for row in np.flatnonzero(codes == other) if is_missing(texts[row])]] = (
+                self._missing_place
+            )
+        return codes
 
     def read(self, column: Column, rows: Array | slice) -> tuple[Array, Array | None]:
         """The signals (rows, n_signals), with NaN where missing, and a category's places in `levels`."""

@@ -1,4 +1,4 @@
-"""An ensemble as a JSON-able header and plain arrays, and back. docs/tables.md specifies the names."""
+"""An ensemble as a JSON-able header and plain arrays, and back. docs/file-format.md specifies the names."""
 
 from collections.abc import Mapping
 from typing import Any
