@@ -11,7 +11,8 @@ import pytest
 import mlpfast
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tutorial.md", "docs/cli.md", "docs/inspecting.md"]
+DOCS = "cli datasets inspecting models scaling-out scikit-learn tables training tutorial"
+PAGES = ["README.md", *(f"docs/{name}.md" for name in DOCS.split())]
 # The fixture that finds a data set without downloading, and how a step asks for that data.
 FULL_DATA = {
     "mnist": r"load_mnist\(|^mlpfast .*[ =]mnist\b",
@@ -54,6 +55,9 @@ def data_needed(text):
 def test_a_page_runs_as_written(page, tmp_path, request):
     every = list(steps((ROOT / page).read_text(encoding="utf-8")))
     assert every, f"{page} has nothing to run"
+    if page == "docs/scaling-out.md":
+        pytest.importorskip("dask.distributed")
+        pytest.importorskip("dask.dataframe")
     chosen = []
     for kind, text in every:
         if data_needed(text) and "MLPFAST_DATA" not in os.environ:
