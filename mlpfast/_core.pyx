@@ -1,16 +1,20 @@
 # cython: language_level=3, boundscheck=False, auto_pickle=False
 """Buffers in, GIL released, status to exception. Callers have checked shapes and values."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from mlpfast._mlp cimport *
 
 import numpy as np
+
+cdef extern from "Python.h":
+    # Unlike a pthread's identity, this number is never given to a later thread, even in a forked child.
+    uint64_t this_thread "PyThreadState_GetID(PyThreadState_Get())"
 
 cnp.import_array()
 
@@ -157,8 +161,7 @@ cdef class Network:
     cdef readonly object parameters
     cdef readonly tuple scalings
     # The thread that is changing the parameters, and how often one has begun to.
-    cdef unsigned long writer
-    cdef uint64_t writes
+    cdef uint64_t writer, writes
 
     def __init__(self, layers, str output, dtype, str isa, str backend, int threads):
         self.c.layers = <mlp_layer *>PyMem_Calloc(len(layers), sizeof(mlp_layer))
@@ -212,17 +215,8 @@ cdef class Network:
         raise RuntimeError("this network is being trained (by another thread, or when this process forked); "
                            "wait for that fit to end, or work on a copy")
 
-    def begin_writing(self):
-        if self.writer:
-            self.refuse()
-        self.writer = <unsigned long>PyThread_get_thread_ident()
-        self.writes += 1
-
-    def end_writing(self):
-        self.writer = 0
-
     cpdef uint64_t begin_reading(self) except? 0:
-        if self.writer and self.writer != <unsigned long>PyThread_get_thread_ident():
+        if self.writer and self.writer != this_thread:
             self.refuse()
         return self.writes
 
@@ -299,6 +293,34 @@ cdef class Network:
             addresses = np.array([<uintptr_t>address(array, self.real) for array in hidden], np.uintp)
             request.hidden = <void **>address(addresses, cnp.NPY_UINTP)
         return self.run(&request, &x.c, x.c.rows if rows is None else len(rows), False)
+
+
+@cython.no_gc_clear
+cdef class Writing:
+    """A thread's hold on a network. It is compiled, so Ctrl-C cannot land between taking and returning it."""
+
+    cdef Network network
+
+    def __init__(self, Network network not None):
+        if network.writer:
+            network.refuse()
+        self.network, network.writer = network, this_thread
+        network.writes += 1
+
+    cdef void release(self) noexcept:
+        if self.network is not None:
+            self.network.writer = 0
+            self.network = None
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *error):
+        self.release()
+
+    def __dealloc__(self):
+        # Ctrl-C came before the `with` block began.
+        self.release()
 
 
 cdef class Rule:

@@ -14,7 +14,7 @@ from . import _checks
 from ._checks import Array, mismatch
 from ._inputs import Inputs, dense_table
 from ._lesson import Lesson, check_loss, evaluate, make_lesson
-from ._model import Knowledge, Model, Snapshot
+from ._model import Knowledge, Model, Snapshot, despite_ctrl_c
 from ._orders import epoch_orders, split
 from ._scaling import input_scaling, target_scaling
 from ._session import Session
@@ -137,13 +137,17 @@ def _progress_bar(shown: bool, steps: int) -> Iterator[Any]:
         yield bar
 
 
-def _record(history: dict[str, list[float]], figures: dict[str, float]) -> None:
+def _record(model: Model, earlier: int, figures: dict[str, float]) -> None:
     """Every curve has one entry an epoch; NaN where it was not measured."""
-    earlier = len(history["loss"])
-    for key in {**history, **figures}:
-        curve = history.setdefault(key, [])
+    for key in {**model.history, **figures}:
+        curve = model.history.setdefault(key, [])
         curve += [math.nan] * (earlier - len(curve))
-        curve.append(figures.get(key, math.nan))
+        curve[earlier:] = [figures.get(key, math.nan)]
+
+
+def _return_to(model: Model, best: Snapshot, epoch: int) -> None:
+    best.restore()
+    model.best_epoch = epoch
 
 
 def _validate(model: Model, session: Session, validation: Lesson) -> dict[str, float]:
@@ -180,7 +184,7 @@ def _run_epochs(
             }
             if validation is not None:
                 figures |= _validate(model, session, validation)
-            _record(model.history, figures)
+            despite_ctrl_c(_record, model, earlier + epoch, figures)
             model.best_epoch = None
             if bar is not None:
                 bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
@@ -198,8 +202,7 @@ def _run_epochs(
             ):
                 break
     if best is not None:
-        best.restore()
-        model.best_epoch = earlier + best_epoch + 1
+        despite_ctrl_c(_return_to, model, best, earlier + best_epoch + 1)
 
 
 def fit(model: Model, X: Any, y: Any, course: Course, validation: Any = None, **lesson_options: Any) -> None:
@@ -208,7 +211,11 @@ def fit(model: Model, X: Any, y: Any, course: Course, validation: Any = None, **
             "patience watches the validation loss: pass validation=(X, y) or a fraction such as 0.1"
         )
     with model.writing():
-        before, epochs_before = Snapshot(model), len(model.history["loss"])
+        before, epochs_before, steps_before = (
+            Snapshot(model),
+            len(model.history["loss"]),
+            model.progress.steps,
+        )
         try:
             lesson, held_out = _read_lessons(
                 model, X, y, validation=validation, settle=True, **lesson_options
@@ -219,8 +226,13 @@ def fit(model: Model, X: Any, y: Any, course: Course, validation: Any = None, **
             model.use_optimizer(course.optimizer or model.progress.optimizer)
             session = Session(model, lesson, course.batch_size, before)
             _run_epochs(model, session, lesson, held_out, course)
+        except KeyboardInterrupt:
+            # It keeps the steps taken so far, unless they overflowed.
+            buffers = model.engine.parameters, *model.progress.moments
+            if model.progress.steps == steps_before or not all(np.isfinite(each).all() for each in buffers):
+                before.restore()
+            raise
         except Exception:
-            # Ctrl-C is no Exception: it keeps the steps taken so far.
             if len(model.history["loss"]) == epochs_before:
                 before.restore()
             raise

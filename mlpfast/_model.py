@@ -20,6 +20,15 @@ from ._targets import are_indices
 ABSURD_WEIGHT = 1e6
 
 
+def despite_ctrl_c(change: Callable[..., None], *arguments: Any) -> None:
+    """Never leave the change half made. Making it twice must do no harm."""
+    try:
+        change(*arguments)
+    except KeyboardInterrupt:
+        change(*arguments)
+        raise
+
+
 @dataclass(frozen=True, eq=False)
 class Knowledge:
     """What the first fit settles for good."""
@@ -97,6 +106,9 @@ class Model:
         return zlib.crc32(self.engine.parameters.data)
 
     def know(self, knowledge: Knowledge) -> None:
+        despite_ctrl_c(self._know, knowledge)
+
+    def _know(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
         self.engine.set_scalings(knowledge.input_scaling, knowledge.target_scaling)
         classes = knowledge.classes
@@ -114,14 +126,9 @@ class Model:
             moments[-1].fill(0)
         self.progress = replace(progress, optimizer=optimizer, moments=moments)
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self) -> _native.Writing:
         """Other threads get an error, not torn weights, if they use the network meanwhile."""
-        self.engine.begin_writing()
-        try:
-            yield
-        finally:
-            self.engine.end_writing()
+        return _native.Writing(self.engine)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -191,6 +198,9 @@ class Snapshot:
             copy_to(copy, buffer)
 
     def restore(self) -> None:
+        despite_ctrl_c(self._restore)
+
+    def _restore(self) -> None:
         for copy, buffer in zip(self._copies, self._buffers, strict=True):
             buffer[...] = copy
         self._model.know(self._knowledge)

@@ -107,9 +107,10 @@ class Session:
         self.steps_per_epoch = -(-len(lesson) // self.batch_size)
         self._rule = {**model.progress.optimizer.rule(), **rule}
         plan = (self.batch_size, model.engine.stays_compressed(lesson.x.table))
-        if model.spare_trainer is None or model.spare_trainer[0] != plan:
-            model.spare_trainer = plan, _native.Trainer(model.engine, lesson.x.table, self.batch_size)
-        self._trainer = model.spare_trainer[1]
+        spare = model.spare_trainer
+        if spare is None or spare[0] != plan:
+            model.spare_trainer = spare = plan, _native.Trainer(model.engine, lesson.x.table, self.batch_size)
+        self._trainer = spare[1]
         self._steps_per_call = 1 + 20_000_000 // (model.engine.parameters.size * (self.batch_size + 8))
         self._epochs_kept = 0
 
