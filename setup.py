@@ -26,6 +26,9 @@ AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
 ISA_FLAGS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
     ISA_FLAGS |= {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]}
+if sys.platform == "darwin":
+    # A universal2 Python would also compile for the other CPU, which these kernels and OpenBLAS do not suit.
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
 
 def vendor_openblas(package: Path) -> None:
