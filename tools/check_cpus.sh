@@ -1,7 +1,12 @@
 #!/usr/bin/env bash
-# Tests under qemu-user, from x86-64 Linux: the installed engine on older CPUs, and the C layer on aarch64.
+# Tests under qemu-user, from x86-64 Linux: the installed package on older CPUs, and the C layer on aarch64.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# Away from the checkout, so that Python finds the installed package.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -r csrc tests "$work"
+cd "$work"
 export OPENBLAS_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 unset OPENBLAS_CORETYPE # it would force kernels that the emulated CPU lacks
 python=$(python -c 'import sys; print(sys.executable)')

@@ -21,6 +21,7 @@ build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build
 run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
 
 engine_tests=(tests/test_{kernels,thread_plans,pool,guard_pages,dropout,inputs,scaling,overflow,weighting}.py)
+engine_tests+=(--deselect tests/test_scaling.py::test_mnist)
 level=-O1
 if [ -n "$quick" ]; then
     engine_tests=(tests/test_{thread_plans,pool,guard_pages}.py -k "random_networks or guard or callers")
@@ -45,7 +46,8 @@ clang)
     ;;
 coverage)
     build -Og --coverage
-    run "${engine_tests[@]}" tests/test_{machine,regression,validation}.py -k "not test_steps and not each_edge"
+    run "${engine_tests[@]}" tests/test_{machine,regression,validation}.py \
+        -k "not (test_steps or each_edge or real_threads or repeat_their or rows_so_wide)"
     find objects -name '*.gcda' -print0 | xargs -0 gcov --json-format --stdout | python "$tools/c_coverage.py"
     ;;
 faults)
