@@ -81,7 +81,9 @@ class BuildEngine(build_ext):
         if self.inplace or self.editable_mode:
             Path("_mlpfast").mkdir(exist_ok=True)
         super().run()
-        vendor_openblas(Path(self.get_ext_fullpath("_mlpfast._core")).parent)
+        package = Path(self.get_ext_fullpath("_mlpfast._core")).parent
+        (package / "__init__.py").touch()  # an editable install finds no package without it
+        vendor_openblas(package)
 
 
 engine = Extension(

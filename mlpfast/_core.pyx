@@ -291,7 +291,7 @@ cdef class Network:
             request.objective, request.losses = &objective.c, address(losses, self.real)
         if hidden:
             addresses = np.array([<uintptr_t>address(array, self.real) for array in hidden], np.uintp)
-            request.hidden = <void **>address(addresses, cnp.NPY_UINTP)
+            request.hidden = <void **>address(addresses, addresses.dtype.num)
         return self.run(&request, &x.c, x.c.rows if rows is None else len(rows), False)
 
 
