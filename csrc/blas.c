@@ -4,6 +4,10 @@
 #include "blas.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
 
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
 
@@ -12,6 +16,24 @@ static void (*sgemm)(int, int, int, int, int, int, float, const float *, int, co
 static void (*dgemm)(int, int, int, int, int, int, double, const double *, int, const double *, int, double,
                      double *, int);
 static const char *(*get_config)(void), *(*get_corename)(void);
+
+/* A fork in mid-product can leave OpenBLAS's allocator locked in the child, and an exit unmaps the buffers
+ * that a product is using. So both close a gate and wait for the products under way. */
+static atomic_int products, closings;
+
+static void nap(void) { nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL); }
+
+static void enter_gate(void) {
+    for (products++; closings; products++)
+        for (products--; closings;) nap();
+}
+
+static void close_gate(void) {
+    for (closings++; products;) nap();
+}
+
+static void open_gate(void) { closings--; }
+static void reset_gate(void) { products = closings = 0; }
 
 const char *mlp_load_blas(const char *path) {
     if (sgemm) return NULL;
@@ -24,6 +46,8 @@ const char *mlp_load_blas(const char *path) {
     dgemm = dlsym(library, "scipy_cblas_dgemm");
     if (set_threads && get_config && get_corename && dgemm) {
         set_threads(1);
+        pthread_atfork(close_gate, open_gate, reset_gate);
+        atexit(close_gate);
         sgemm = dlsym(library, "scipy_cblas_sgemm");
     }
     return sgemm ? NULL : "the library lacks a function of scipy-openblas32";
@@ -44,10 +68,12 @@ void mlp_blas_multiply(const mlp_kernels *kernels, const mlp_epilogue *e, const 
             const int ldc = mlp_ceil_div(n, 16) * 16;
             const void *a = (char *)p->a.data + row * (p->a_transposed ? 1 : p->a.stride) * item;
             const void *b = (char *)p->b.data + column * (p->b_transposed ? p->b.stride : 1) * item;
+            enter_gate();
             if (item == sizeof(float))
                 sgemm(ROW_MAJOR, a_form, b_form, m, n, p->k, 1, a, lda, b, ldb, 0, scratch, ldc);
             else
                 dgemm(ROW_MAJOR, a_form, b_form, m, n, p->k, 1, a, lda, b, ldb, 0, scratch, ldc);
+            products--;
             kernels->finish(e, &(mlp_block){{scratch, ldc}, row, column, m, n, 1, 0});
         }
 }

@@ -29,6 +29,7 @@ def play(*arguments):
         "many_threads_predict_on_one_network",
         "separate_networks_train_at_once",
         "racing_with_a_fit_is_right_or_refused",
+        "fork_while_other_threads_train",
         "multiprocessing_by_fork_and_spawn",
         "exit_while_daemon_threads_work",
         pytest.param("sixteen_threads_on_two_cores", marks=linux_only),
@@ -37,10 +38,6 @@ def play(*arguments):
 )
 def test_scenario(scenario, backend):
     play(scenario, backend)
-
-
-def test_fork_while_other_threads_train():
-    play("fork_while_other_threads_train", "auto")
 
 
 def test_threads_share_a_drop_in_estimator():
