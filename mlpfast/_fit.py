@@ -1,25 +1,23 @@
-"""One call of `fit`: reading the data, the loop over epochs, validation and early stopping."""
+"""One call of `fit`: the loop over epochs, validation and early stopping."""
 
 import contextlib
 import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import _checks
 from ._checks import Array, mismatch
-from ._inputs import Inputs, dense_table
-from ._lesson import Lesson, check_loss, evaluate, make_lesson
-from ._model import Knowledge, Model, Snapshot, despite_ctrl_c
-from ._orders import epoch_orders, split
-from ._scaling import input_scaling, target_scaling
+from ._intake import read_lessons
+from ._lesson import Lesson, evaluate
+from ._model import Model, Snapshot, despite_ctrl_c
+from ._orders import epoch_orders
 from ._session import Session
-from ._settings import SGD, Adam, Loss, Optimizer, Schedule, Step, rate_multipliers
-from ._targets import Targets, class_weights, read_sample_weights, read_targets, row_weights, with_mean_one
+from ._settings import SGD, Adam, Optimizer, Schedule, Step, rate_multipliers
 
 DEFAULT_EPOCHS = 10
 DEFAULT_STEPS = 2000
@@ -56,74 +54,6 @@ class Course:
 def shows_progress(progress: object) -> bool:
     shown = _checks.flag_or_auto("progress", progress)
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
-
-
-def _first_knowledge(model: Model, x: Inputs, targets: Targets, rows: Array | None, loss: Loss) -> Knowledge:
-    known, standardize = model.knowledge, model.standardize
-    shape = x.values.shape[1:] if x.values.ndim > 2 else known.example_shape
-    known = replace(known, classes=targets.classes, example_shape=shape, fitted=True)
-    if standardize is False or (standardize is None and model.drawn_checksum is None):
-        return known
-    inputs, outputs = input_scaling(x, rows, model.isa, bool(standardize)), None
-    if model.architecture.output == "identity":
-        y = Inputs("y", targets.values, dense_table(targets.values))
-        outputs = target_scaling(y, rows, model.isa, bool(standardize), loss != "squared")
-    # The checksum reads every weight, so it comes last.
-    if standardize or ((inputs or outputs) and model.drawn_checksum == model.checksum()):
-        return replace(known, input_scaling=inputs, target_scaling=outputs)
-    return known
-
-
-def read_lesson(
-    model: Model, X: Any, y: Any, loss: object, sample_weight: Any, class_weight: object, smoothing: object
-) -> Lesson:
-    """A lesson for the model as it is."""
-    return _read_lessons(model, X, y, loss, sample_weight, class_weight, smoothing, None, settle=False)[0]
-
-
-def _read_lessons(
-    model: Model,
-    X: Any,
-    y: Any,
-    loss: object,
-    sample_weight: Any,
-    class_weight: object,
-    smoothing: object,
-    validation: Any,
-    settle: bool,
-) -> tuple[Lesson, Lesson | None]:
-    """The training and validation lessons. With `settle`, a first fit's knowledge is fixed here."""
-    architecture = model.architecture
-    loss, smoothing = check_loss(loss, architecture.output), _checks.fraction("label_smoothing", smoothing)
-    x = model.read(X)
-    targets = read_targets("y", y, x, architecture, model.knowledge.classes)
-    sample_weights = read_sample_weights("sample_weight", sample_weight, len(x))
-    by_class = class_weights(class_weight, targets, sample_weights)
-    weights = row_weights(targets, sample_weights, by_class)
-
-    rows = held_rows = None
-    if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
-        share = _checks.number(
-            "validation", validation, "(X, y) or a fraction between 0 and 1", lambda s: 0 < s < 1
-        )
-        rows, held_rows = split(targets, share, model.seed)
-    if settle and not model.knowledge.fitted:
-        model.know(_first_knowledge(model, x, targets, rows, loss))
-    if settle and x.columns and not model.knowledge.columns:
-        model.know(replace(model.knowledge, columns=x.columns))
-    lesson = make_lesson(model, x, targets, loss, with_mean_one(weights, rows), rows, smoothing)
-    if validation is None:
-        return lesson, None
-    if held_rows is None:
-        x = model.read(validation[0], "validation X")
-        targets = read_targets("validation y", validation[1], x, architecture, targets.classes)
-        given = read_sample_weights(
-            "validation weights", validation[2] if len(validation) > 2 else None, len(x)
-        )
-        weights = row_weights(targets, given, by_class)
-    return lesson, make_lesson(
-        model, x, targets, loss, with_mean_one(weights, held_rows), held_rows, smoothing
-    )
 
 
 @contextlib.contextmanager
@@ -217,9 +147,7 @@ def fit(model: Model, X: Any, y: Any, course: Course, validation: Any = None, **
             model.progress.steps,
         )
         try:
-            lesson, held_out = _read_lessons(
-                model, X, y, validation=validation, settle=True, **lesson_options
-            )
+            lesson, held_out = read_lessons(model, X, y, validation=validation, settle=True, **lesson_options)
             if course.epochs == 0:
                 before.restore()
                 return

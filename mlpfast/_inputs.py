@@ -125,6 +125,18 @@ def _order_by_name(name: str, given: Columns, known: Columns | None) -> list[int
     return [places[label] for label in known]
 
 
+def frame_columns(values: Any) -> Columns | None:
+    """The column names of a pandas or Polars DataFrame; None for anything else."""
+    return _names(values.columns) if hasattr(values, "to_numpy") and hasattr(values, "columns") else None
+
+
+def in_known_order(name: str, values: Any, known: Columns | None) -> Any:
+    """A DataFrame's columns in the known order; anything else, or one column of labels, as it is."""
+    names = frame_columns(values)
+    order = _order_by_name(name, names, known) if names and len(names) > 1 else None
+    return values if order is None else values.to_numpy()[:, order]
+
+
 def _frame_values(name: str, frame: Any) -> Array:
     """A pandas or Polars DataFrame's numbers, with missing ones as NaN."""
     for label, dtype in zip(frame.columns, frame.dtypes, strict=True):
@@ -194,9 +206,8 @@ def read_inputs(
     """`columns` and `example_shape` are those that the network was fitted on."""
     if hasattr(X, "tocsr"):
         return _sparse(name, X, width)
-    names = order = None
-    if hasattr(X, "to_numpy") and hasattr(X, "columns"):
-        names = _names(X.columns)
+    names, order = frame_columns(X), None
+    if names is not None:
         order = _order_by_name(name, names, columns)
         values = np.ascontiguousarray(_frame_values(name, X))
     else:

@@ -39,6 +39,7 @@ class Knowledge:
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
     fitted: bool = False
+    target_columns: Columns | None = None
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Progress:
     optimizer_steps: int = 0
     steps: int = 0
     epochs: int = 0
+    mean_weight: tuple[float, int] = (0.0, 0)  # of the weighted rows that a stream has had, and their count
 
 
 class Model:

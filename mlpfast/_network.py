@@ -10,8 +10,9 @@ import numpy as np
 from . import _checks
 from ._architecture import Architecture, count_parameters
 from ._checks import Array, mismatch
-from ._fit import Course, fit, read_lesson
+from ._fit import Course, fit
 from ._inputs import Columns, real_array
+from ._intake import read_lesson
 from ._lesson import evaluate
 from ._model import Model
 from ._native import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
@@ -234,7 +235,7 @@ class MLP:
         label_smoothing: float = 0.0,
         validation: float | Sequence[Any] | None = None,
     ) -> Self:
-        """One pass over a chunk of a stream: `fit` with `epochs=1`."""
+        """One pass over a chunk of a stream. Its weights count against those of the chunks before."""
         course = Course(1, batch_size, optimizer, None, shuffle, None, None, False)
         fit(
             self._model,
@@ -246,6 +247,7 @@ class MLP:
             sample_weight=sample_weight,
             class_weight=class_weight,
             smoothing=label_smoothing,
+            streams=True,
         )
         return self
 
@@ -304,8 +306,9 @@ class MLP:
         if model.architecture.output == "softmax":
             return model.answer(X, LOG_OUTPUTS)
         self._require_sigmoid("predict_log_proba")
-        yes = model.answer(X, LOG_OUTPUTS)
-        return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.sizes[-1] == 1 else yes
+        with model.reading():
+            yes = model.answer(X, LOG_OUTPUTS)
+            return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.sizes[-1] == 1 else yes
 
     def _require_sigmoid(self, method: str) -> None:
         if self.output != "sigmoid":
@@ -319,8 +322,9 @@ class MLP:
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy (for multilabel, of whole rows), or R² averaged over the targets."""
-        lesson = read_lesson(self._model, X, y, None, sample_weight, None, 0.0)
-        return evaluate(self._model, lesson, with_loss=False)[1]
+        with self._model.reading():
+            lesson = read_lesson(self._model, X, y, None, sample_weight, None, 0.0)
+            return evaluate(self._model, lesson, with_loss=False)[1]
 
     def activations(self, X: Any) -> list[Array]:
         """The outputs (n, width) of each hidden layer, without dropout."""

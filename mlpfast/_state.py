@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ._architecture import Architecture
-from ._checks import Array, choice, flag, flag_or_auto, mismatch, whole
+from ._checks import Array, choice, flag, flag_or_auto, mismatch, non_negative, whole
 from ._files import (
     FORMAT_VERSION,
     FilePath,
@@ -23,6 +23,7 @@ from ._files import (
     require_known_version,
     write_model_file,
 )
+from ._inputs import Columns
 from ._model import Knowledge, Model, Progress
 from ._scaling import Scaling
 from ._settings import SGD, Adam, LeakyReLU
@@ -118,6 +119,8 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
             "best_epoch": model.best_epoch,
             "optimizer": {"name": progress.optimizer.rule()["kind"], **asdict(progress.optimizer)},
             "moments": len(progress.moments),
+            **({"target_columns": list(known.target_columns)} if known.target_columns else {}),
+            **({"mean_weight": list(progress.mean_weight)} if progress.mean_weight[1] else {}),
             "seed": model.seed,
             **{name: getattr(progress, name) for name in _COUNTERS},
         }
@@ -142,6 +145,9 @@ class _Parts:
         if not (isinstance(items, list) or (optional and items is None)):
             raise TypeError(mismatch(key, "a list", items))
         return items
+
+    def take_list_if_present(self, key: str) -> Any:
+        return self.take_list(key) if key in self._left else None
 
     def take_finite(self, key: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         values: Array = self.take(key)
@@ -170,9 +176,22 @@ def _progress(header: _Parts) -> Progress:
     kind = _OPTIMIZERS[choice("the optimizer's name", parts.take("name"), _OPTIMIZERS)]
     optimizer = kind(**{field.name: parts.take(field.name) for field in fields(kind)})
     parts.require_all_taken()
-    return Progress(
-        optimizer, (), **{name: whole(name, header.take(name), 0, _MOST_COUNT) for name in _COUNTERS}
-    )
+    progress = Progress(optimizer)
+    for name in _COUNTERS:
+        setattr(progress, name, whole(name, header.take(name), 0, _MOST_COUNT))
+    if (entry := header.take_list_if_present("mean_weight")) is not None:
+        mean, rows = entry
+        progress.mean_weight = (
+            non_negative("mean_weight", mean),
+            whole("mean_weight's rows", rows, 1, _MOST_COUNT),
+        )
+    return progress
+
+
+def _names(key: str, names: Any, width: int) -> Columns | None:
+    if names is not None and (len(names) != width or not set(map(type, names)) <= {str, int}):
+        raise ValueError(mismatch(key, f"{width} strings or integers", names))
+    return None if names is None else tuple(names)
 
 
 def _scaling(name: str, width: int, header: _Parts, arrays: _Parts) -> Scaling | None:
@@ -194,8 +213,6 @@ def _knowledge(shape: Architecture, header: _Parts, arrays: _Parts) -> Knowledge
         header.take_list("columns", optional=True),
         header.take_list("example_shape", optional=True),
     )
-    if columns is not None and (len(columns) != width or not set(map(type, columns)) <= {str, int}):
-        raise ValueError(mismatch("columns", f"{width} strings or integers", columns))
     if example is not None and (
         len(example) > 64 or math.prod(whole("example_shape's size", n, 1, width) for n in example) != width
     ):
@@ -205,11 +222,12 @@ def _knowledge(shape: Architecture, header: _Parts, arrays: _Parts) -> Knowledge
         raise ValueError(f'a target scaling needs the output "identity", not "{shape.output}"')
     return Knowledge(
         classes,
-        None if columns is None else tuple(columns),
+        _names("columns", columns, width),
         None if example is None else tuple(example),
         _scaling("input_scaling", width, header, arrays),
         targets,
         flag("fitted", header.take("fitted")),
+        _names("target_columns", header.take_list_if_present("target_columns"), shape.sizes[-1]),
     )
 
 

@@ -8,7 +8,7 @@ from networks import blobs, parameters, same_bits
 
 import mlpfast
 from mlpfast import _native, _orders
-from mlpfast._fit import read_lesson
+from mlpfast._intake import read_lesson
 
 ROWS, BATCH, BLOCK_ROWS = 1003, 8, 32
 

@@ -79,3 +79,22 @@ def test_the_score_is_r_squared_averaged_over_targets(unit):
 def test_a_constant_target_scores_one_if_met_and_else_zero():
     net = mlpfast.MLP.from_weights([[[0, 0]]], [[0.1]], dtype="float64")
     assert [net.score(X, np.full(2000, value)) for value in (0.1, 0.3)] == [1, 0]
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e4, 1e6])
+def test_counts_far_from_one_are_learnt_by_default(size):
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    y = size * np.exp(X[:, 0] / 2 - X[:, 1] / 4)
+    net = mlpfast.MLP([3, 32, 1], output="exp", seed=0).fit(X[:1500], y[:1500])
+    assert net.score(X[1500:], y[1500:]) > 0.98
+
+
+def test_target_columns_are_matched_by_name(tmp_path):
+    pd = pytest.importorskip("pandas")
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    y = pd.DataFrame({"sum": X.sum(axis=1), "gap": X[:, 0] - X[:, 1]})
+    mlpfast.MLP([2, 16, 2], output="identity", seed=0).fit(X, y).save(tmp_path / "net")
+    net = mlpfast.MLP.load(tmp_path / "net")
+    assert net.score(X, y[["gap", "sum"]]) == net.score(X, y) > 0.99
+    with pytest.raises(ValueError, match="lacks \\['gap'\\]"):
+        net.fit(X, y.rename(columns={"gap": "other"}))

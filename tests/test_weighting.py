@@ -1,5 +1,7 @@
 """Sample and class weights."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,3 +72,14 @@ def test_a_bad_weight_is_named_by_its_row(bad):
 def test_weights_that_are_all_zero_are_refused(class_weight):
     with pytest.raises(ValueError, match="all are 0"):
         trained(sample_weight=np.zeros(200), class_weight=class_weight)
+
+
+def test_a_stream_s_chunks_are_weighed_against_each_other():
+    X = np.ones((1, 2))
+    net = mlpfast.MLP([2, 1], output="identity", standardize=False, dtype="float64", seed=0)
+    for _ in range(400):
+        net.partial_fit(X, [1.0], sample_weight=[9e-6], optimizer=mlpfast.SGD(0.002))
+        net = pickle.loads(pickle.dumps(net))
+        net.partial_fit(X, [0.0], sample_weight=[1e-6])
+        net.partial_fit(X, [5.0], sample_weight=[0.0])
+    assert net.predict(X[0]) == pytest.approx(0.9, abs=0.01)

@@ -43,7 +43,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        folds: int = 5,
+        folds: int = 8,
         effort: float = 1.0,
         time_limit: float | None = None,
         n_jobs: int | None = None,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._checks import Array
-from .._fit import read_lesson
+from .._intake import read_lesson
 from .._lesson import Lesson
 from .._model import Snapshot
 from .._network import MLP
