@@ -112,7 +112,8 @@ static inline void *bias_copy(const mlp_site *s, int task) {
 }
 
 /* The part of the layer that a task updates. The layers are cut as one long run of stored rows, since each
- * border between two tasks' lines costs time. */
+ * border between two tasks' lines costs time, mostly for the one above it. The caller, which starts first,
+ * goes last. */
 static inline mlp_slice own_share(const mlp_site *s) {
     const int tasks = s->trainer->n_tasks;
     mlp_slice slice = mlp_whole(s->c, s->layer);
@@ -122,9 +123,9 @@ static inline mlp_slice own_share(const mlp_site *s) {
         mlp_range *rows = s->layer->output_major ? &slice.outputs : &slice.inputs;
         int ends[2];
         for (int side = 0; side < 2; side++) {
-            const ptrdiff_t row =
-                (s->trainer->copied_weights * (s->task + side) / tasks - s->stage->copied_before) /
-                s->layer->stride;
+            const ptrdiff_t row = (s->trainer->copied_weights * (tasks - 1 - s->task + side) / tasks -
+                                   s->stage->copied_before) /
+                                  s->layer->stride;
             ends[side] = row < 0 ? 0 : row > rows->end ? rows->end : (int)row;
         }
         *rows = (mlp_range){ends[0], ends[1]};
@@ -141,7 +142,7 @@ static inline bool owns_biases(const mlp_site *s) {
     const ptrdiff_t end =
         s->stage->copied_before +
         (s->stage->weight_copies && !is_compressed(s) ? s->layer->biases - s->layer->weights : 0);
-    return s->task == end * s->trainer->n_tasks / (s->trainer->copied_weights + 1);
+    return s->trainer->n_tasks - 1 - s->task == end * s->trainer->n_tasks / (s->trainer->copied_weights + 1);
 }
 
 /* A slice of all copies of the weight gradient. */

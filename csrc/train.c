@@ -52,6 +52,9 @@ static void begin_round(mlp_round *round, const mlp_call *call, int64_t step, in
     round->rows_before = rows_before;
     round->rows = (mlp_rows){lesson->order + first + rows_before, 0, (int)rows};
     round->next_rows = (mlp_rows){lesson->order + next, 0, (int)least(t->round_rows, lesson->count - next)};
+    /* The order was written on the caller's core. */
+    for (int64_t ahead = next + rows; ahead < least(next + 2 * rows, lesson->count); ahead += 8)
+        __builtin_prefetch(lesson->order + ahead);
     if (rows_before) return;
 
     const double share = batch_share(lesson, lesson->order + first, count),
