@@ -158,6 +158,13 @@ static bool start(worker *w) {
     return running;
 }
 
+bool mlp_pool_is_warm(void) {
+    static _Thread_local int64_t last_asked;
+    const int64_t before = last_asked;
+    last_asked = nanoseconds();
+    return last_asked - before < SLEEP_AFTER / 4;
+}
+
 void mlp_parallel(int tasks, mlp_task *run, const void *message, size_t size) {
     const int most = cores;
     if (tasks <= 1 || most <= 1 || atomic_exchange_explicit(&pool.in_use, true, memory_order_acquire)) {

@@ -1,6 +1,7 @@
 #ifndef MLP_POOL_H
 #define MLP_POOL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { MLP_MOST_THREADS = 256, MLP_MESSAGE_BYTES = 40 };
@@ -12,5 +13,9 @@ typedef void mlp_task(const void *message, int task);
  * The caller runs whatever no worker has picked up: all of it, if another caller has the pool.
  * The message, of at most MLP_MESSAGE_BYTES, travels in the cache line that wakes a worker. */
 void mlp_parallel(int tasks, mlp_task *run, const void *message, size_t size);
+
+/* Whether a job of a few microseconds gains from the pool. Waking workers costs more than that, so it does
+ * only in a run of such jobs. The answer must not change a result. */
+bool mlp_pool_is_warm(void);
 
 #endif

@@ -6,8 +6,9 @@
 #include <stdlib.h>
 
 enum {
-    TASK_WORK = 250000, /* multiply-adds, a few microseconds, below which a thread is not worth asking */
-    ROW_WORK = 100,     /* what a row costs besides its products */
+    TASK_WORK = 200000,    /* multiply-adds, a few microseconds, below which a thread is not worth asking */
+    WAKING_WORK = 2000000, /* below which sleeping ones are not worth waking */
+    ROW_WORK = 100,        /* what a row costs besides its products */
     CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
     CACHED_ROWS = 256 << 10,    /* bytes */
     BLOCK_BYTES = 4 << 20,
@@ -92,6 +93,7 @@ static void plan(mlp_sweep *s) {
     const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
     int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
+    s->is_brief = work < WAKING_WORK;
     s->splits_layers = large && s->tasks > 1 && rows <= most_rows;
     if (s->splits_layers || (s->tasks == 1 && rows <= most_rows)) {
         s->block_rows = (int)rows;
@@ -113,7 +115,7 @@ mlp_status mlp_run_sweep(int64_t *bad_row, mlp_sweep *s) {
     atomic_init(&s->bad_row, INT64_MAX);
 
     const mlp_float_mode mode = mlp_flush_denormals();
-    if (s->splits_layers || s->tasks == 1) {
+    if (s->splits_layers || s->tasks == 1 || (s->is_brief && !mlp_pool_is_warm())) {
         run_stretch(s, 0, s->begin, s->end - s->begin);
     } else {
         atomic_init(&s->next_row, s->begin + s->tasks * stretch_from(s, s->begin));

@@ -24,6 +24,7 @@ struct mlp_sweep {
     /* Set by mlp_run_sweep. */
     int block_rows;
     int tasks;
+    bool is_brief;
     bool splits_layers; /* few rows and large layers: one block, and each task takes some of the outputs */
     char *memory;
     size_t scratch_bytes, task_bytes;

@@ -62,10 +62,28 @@ INLINE mlp_matrix from_row(mlp_matrix matrix, int row) {
     return (mlp_matrix){at(matrix, row, 0), matrix.stride};
 }
 
+/* Rows of one vector are turned on their side, so that each lane takes a row and none is idle. */
+INLINE void narrow_softmax(mlp_matrix out, mlp_matrix z, int rows, int columns) {
+    vec square[LANES], maximum = vsplat(-REAL_MAX), sum = vzero();
+    UNROLL
+    for (int i = 0; i < LANES; i++) square[i] = vload(at(z, mlp_min(i, rows - 1), 0));
+    vtranspose(square);
+    for (int j = 0; j < columns; j++) maximum = vmax(maximum, square[j]);
+    for (int j = 0; j < columns; j++) sum += square[j] = vexp(square[j] - maximum);
+    const vec inverse = 1 / sum;
+    for (int j = 0; j < columns; j++) square[j] *= inverse;
+    vtranspose(square);
+    for (int i = 0; i < rows; i++) vstore_first(at(out, i, 0), square[i], columns);
+}
+
 static void softmax(mlp_matrix out, mlp_matrix z, int rows, int columns, bool logarithm) {
     for (int first = 0; first < rows; first += LANES) {
         const int count = mlp_min(LANES, rows - first);
         const mlp_matrix group = from_row(z, first);
+        if (columns < LANES && !logarithm) {
+            narrow_softmax(from_row(out, first), group, count, columns);
+            continue;
+        }
         softmax_rows s;
         prepare_softmax(&s, logarithm ? (mlp_matrix){0} : group, group, count, columns);
         for (int i = 0; i < count; i++)

@@ -4,7 +4,7 @@
 #include "tiles.h"
 #include "zeros.h"
 
-enum { DENSE_DEPTH = 128, SPARSE_DEPTH = 64 };
+enum { DENSE_DEPTH = 128, SPARSE_DEPTH = 64, CACHED_WEIGHTS = 256 << 10 /* bytes, beside two moments */ };
 
 /* out(p, j) = stored(j, p), with zeros up to the end of the last vector of j. */
 static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int depth, int columns) {
@@ -55,6 +55,8 @@ static void multiply(const mlp_epilogue *e, const mlp_product *p, void *scratch)
     const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH, widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES);
     panel s = {.epilogue = e, .carried = carried, .wishes = p->wishes};
+    s.fetches_for_update =
+        e->kind == MLP_ADAM_STEP && p->k >= 16 && (ptrdiff_t)p->m * vectors * VECTOR_BYTES > CACHED_WEIGHTS;
     s.a_row = p->a_transposed ? 1 : p->a.stride;
     s.a_step = p->a_transposed ? p->a.stride : 1;
 

@@ -25,6 +25,7 @@ typedef struct {
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     bool first, last;        /* among those blocks */
+    bool fetches_for_update;
     mlp_wishes *wishes;
 } panel;
 
@@ -36,6 +37,21 @@ INLINE void fetch_wishes(mlp_wishes *w, int lines) {
         }
         __builtin_prefetch(w->now.begin);
         __builtin_prefetch(w->now.begin + MLP_LINE);
+    }
+}
+
+/* Weights and moments too large for the cache arrive while the tile's gradient is being summed. */
+INLINE void fetch_for_update(const int rows, const int vectors, const panel *s, int i) {
+    const mlp_epilogue *e = s->epilogue;
+    if (!s->fetches_for_update || !s->last) return;
+    for (ptrdiff_t r = 0, place = (s->row + i) * e->out.stride + s->column; r < rows;
+         r++, place += e->out.stride) {
+        UNROLL
+        for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS) {
+            __builtin_prefetch((real *)e->out.data + place + j);
+            __builtin_prefetch((real *)e->first + place + j);
+            __builtin_prefetch((real *)e->second + place + j);
+        }
     }
 }
 
@@ -83,6 +99,7 @@ INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i)
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
     for (; i + rows <= s->rows; i += rows) {
         fetch_wishes(s->wishes, 1 + s->depth * rows * vectors / FMAS_PER_WISH);
+        fetch_for_update(rows, vectors, s, i);
         vec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
@@ -117,6 +134,7 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
         fetch_wishes(&wishes, 4);
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
+        if (i + 2 < s->rows) fetch_for_update(1, vectors, s, i + 2);
         vec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
