@@ -181,9 +181,10 @@ typedef struct {
     void *context;
 } mlp_lesson;
 
-/* The thread plan and all working memory for batches of up to `batch` rows of tables like `x`. */
+/* The thread plan and all working memory for batches of up to `batch` rows of tables like `x`, under an
+ * optimizer with that many moments. */
 typedef struct mlp_trainer mlp_trainer;
-mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch);
+mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch, int moments);
 void mlp_trainer_free(mlp_trainer *trainer);
 /* How many ways the plan splits a step. */
 int mlp_trainer_tasks(const mlp_trainer *trainer);

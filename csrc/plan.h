@@ -1,5 +1,5 @@
-/* The thread plan: how a training step is shared between tasks. It depends on shapes and on the thread count
- * alone, never on timing, so the same settings give the same bits.
+/* The thread plan: how a training step is shared between tasks. It depends on shapes, the optimizer and the
+ * thread count alone, never on timing, so the same settings give the same bits.
  *
  * Most layers are split by rows: each task takes its rows of the batch through them, sums a gradient of its
  * own, and then updates a share of the weights from all of those. Activations never leave their core.
@@ -18,7 +18,13 @@ typedef struct {
 
 static inline bool mlp_is_sliced(mlp_grid grid) { return grid.input_parts * grid.output_parts > 1; }
 
-/* Fills a grid for each layer and returns the number of tasks. `compressed`: see mlp_stays_compressed. */
-int mlp_plan(mlp_grid *grids, const mlp_network *net, int64_t batch, bool compressed);
+typedef struct {
+    int64_t batch;
+    int moments;     /* that the optimizer keeps for each parameter */
+    bool compressed; /* see mlp_stays_compressed */
+} mlp_job;
+
+/* Fills a grid for each layer and returns the number of tasks. */
+int mlp_plan(mlp_grid *grids, const mlp_network *net, mlp_job job);
 
 #endif

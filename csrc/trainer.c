@@ -146,7 +146,7 @@ static void follow_plan(mlp_trainer *t, const mlp_grid *grids) {
     write_program(t);
 }
 
-mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch) {
+mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch, int moments) {
     const size_t layers = (size_t)net->n_layers;
     mlp_trainer *t = malloc(sizeof *t);
     if (!t) return NULL;
@@ -158,7 +158,7 @@ mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t
     mlp_grid *grids = calloc(layers, sizeof *grids);
     const bool planned = t->program && t->stages && grids;
     if (planned) {
-        t->n_tasks = mlp_plan(grids, net, batch, t->compressed);
+        t->n_tasks = mlp_plan(grids, net, (mlp_job){batch, moments, t->compressed});
         follow_plan(t, grids);
     }
     free(grids);

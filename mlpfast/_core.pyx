@@ -362,9 +362,9 @@ cdef class Trainer:
     cdef mlp_network net
     cdef Network network
 
-    def __init__(self, Network network not None, Table x not None, int64_t batch):
+    def __init__(self, Network network not None, Table x not None, int64_t batch, int moments=2):
         self.network, self.net = network, network.c
-        self.c = mlp_trainer_new(&self.net, &x.c, batch)
+        self.c = mlp_trainer_new(&self.net, &x.c, batch, moments)
         if self.c == NULL:
             raise MemoryError(f"no memory to train on batches of {batch:,} rows")
 

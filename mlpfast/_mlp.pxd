@@ -121,7 +121,7 @@ cdef extern from "mlp.h" nogil:
                                      int64_t count)
     mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
                            const mlp_table *x)
-    mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch)
+    mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch, int moments)
     void mlp_trainer_free(mlp_trainer *trainer)
     int mlp_trainer_tasks(const mlp_trainer *trainer)
     void mlp_trainer_slices(int *parts, const mlp_trainer *trainer, int layer)

@@ -111,7 +111,7 @@ class Rule:
 class Trainer:
     tasks: int
     slices: list[tuple[int, int]]  # how many ways each layer's inputs and outputs are split
-    def __init__(self, network: Network, x: Table, batch: int) -> None: ...
+    def __init__(self, network: Network, x: Table, batch: int, moments: int = 2) -> None: ...
     def copy(self, to: Array, source: Array) -> None:
         """For buffers from `Network.zeros`; each thread takes the part that is in its cache."""
 

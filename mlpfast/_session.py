@@ -106,10 +106,14 @@ class Session:
         self.batch_size = min(batch_size, len(lesson))
         self.steps_per_epoch = -(-len(lesson) // self.batch_size)
         self._rule = {**model.progress.optimizer.rule(), **rule}
-        plan = (self.batch_size, model.engine.stays_compressed(lesson.x.table))
+        moments = len(model.progress.moments)
+        plan = (self.batch_size, moments, model.engine.stays_compressed(lesson.x.table))
         spare = model.spare_trainer
         if spare is None or spare[0] != plan:
-            model.spare_trainer = spare = plan, _native.Trainer(model.engine, lesson.x.table, self.batch_size)
+            model.spare_trainer = spare = (
+                plan,
+                _native.Trainer(model.engine, lesson.x.table, self.batch_size, moments),
+            )
         self._trainer = spare[1]
         self._steps_per_call = 1 + 20_000_000 // (model.engine.parameters.size * (self.batch_size + 8))
         self._epochs_kept = 0

@@ -103,7 +103,7 @@ static void train(const mlp_table *x, mlp_table targets) {
                                .order = order,
                                .count = x->rows,
                                .rates = rates};
-    mlp_trainer *trainer = mlp_trainer_new(&net, x, batch);
+    mlp_trainer *trainer = mlp_trainer_new(&net, x, batch, 2);
     if (!trainer || mlp_train(trainer, &optimizer, &lesson) != MLP_OK) exit(3);
     put(mlp_trainer_take_loss(trainer) / x->rows);
     for_each_parameter(write_element);
