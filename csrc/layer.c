@@ -57,8 +57,8 @@ void mlp_weight_gradient(const mlp_context *c, const mlp_epilogue *e, mlp_slice 
     const bool by_output = s.layer->output_major;
 
     multiply(c, e, s.layer,
-             &(mlp_product){.m = mlp_length(by_output ? s.outputs : s.inputs),
-                            .n = mlp_length(by_output ? s.inputs : s.outputs),
+             &(mlp_product){.m = mlp_stored_rows(s),
+                            .n = mlp_stored_columns(s),
                             .k = rows,
                             .a = by_output ? dz : a,
                             .b = by_output ? a : dz,

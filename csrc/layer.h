@@ -54,6 +54,14 @@ static inline void mlp_wish(const mlp_context *c, const void *begin, ptrdiff_t b
         (mlp_span){(const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE), (const char *)begin + bytes};
 }
 
+/* A slice's shape as it is stored. */
+static inline int mlp_stored_rows(mlp_slice s) {
+    return mlp_length(s.layer->output_major ? s.outputs : s.inputs);
+}
+static inline int mlp_stored_columns(mlp_slice s) {
+    return mlp_length(s.layer->output_major ? s.inputs : s.outputs);
+}
+
 /* Where a slice starts among its layer's stored weights. */
 static inline ptrdiff_t mlp_slice_start(mlp_slice s) {
     return s.layer->output_major ? s.outputs.begin * s.layer->stride + s.inputs.begin

@@ -25,9 +25,8 @@ static void scan_own_part(const void *message, int task) {
         if (owns_biases(&s)) scan_block(&s, job, s.layer->biases, 1, s.layer->outputs);
         if (is_sliced(&s) && !has_slice(&s)) continue;
         const mlp_slice slice = own_weights(&s);
-        const int inputs = mlp_length(slice.inputs), outputs = mlp_length(slice.outputs);
-        scan_block(&s, job, s.layer->weights + mlp_slice_start(slice),
-                   s.layer->output_major ? outputs : inputs, s.layer->output_major ? inputs : outputs);
+        scan_block(&s, job, s.layer->weights + mlp_slice_start(slice), mlp_stored_rows(slice),
+                   mlp_stored_columns(slice));
     }
 }
 

@@ -147,11 +147,10 @@ static inline bool owns_biases(const mlp_site *s) {
 
 /* A slice of all copies of the weight gradient. */
 static inline mlp_block gradient_block(const mlp_site *s, mlp_slice slice) {
-    const int inputs = mlp_length(slice.inputs), outputs = mlp_length(slice.outputs);
     return (mlp_block){
         .values = {mlp_advance(s->c, weight_copy(s, 0), mlp_slice_start(slice)), s->layer->stride},
-        .rows = s->layer->output_major ? outputs : inputs,
-        .columns = s->layer->output_major ? inputs : outputs,
+        .rows = mlp_stored_rows(slice),
+        .columns = mlp_stored_columns(slice),
         .copies = s->stage->weight_copies,
         .gap = region_gap(s)};
 }

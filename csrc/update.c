@@ -48,7 +48,7 @@ static ptrdiff_t own_run(ptrdiff_t *start, const mlp_site *s) {
     if (!mails_weights(s)) return 0;
     const mlp_slice share = own_share(s);
     *start = mlp_slice_start(share);
-    return mlp_length(s->layer->output_major ? share.outputs : share.inputs) * s->layer->stride;
+    return mlp_stored_rows(share) * s->layer->stride;
 }
 
 static void fetch_gradients(const mlp_site *s) {

@@ -11,4 +11,8 @@ INLINE real *at(mlp_matrix matrix, ptrdiff_t row, ptrdiff_t column) {
     return (real *)matrix.data + row * matrix.stride + column;
 }
 
+INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
+    return (mlp_matrix){at(matrix, row, column), matrix.stride};
+}
+
 #endif

@@ -55,7 +55,7 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
         softmax_rows s;
         vec sums[LANES];
         if (kind == MLP_CROSS_ENTROPY)
-            prepare_softmax(&s, from_row(dz, first), from_row(z, first), count, columns);
+            prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), count, columns);
         for (int i = 0; i < LANES; i++) {
             vec sum = vzero(), slope, value;
             for (int j = 0, row = first + i; i < count && j < columns; j += LANES) {

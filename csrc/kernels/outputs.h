@@ -58,10 +58,6 @@ INLINE vec log_softmax(const softmax_rows *s, int i, vec z) {
     return vmax(vsplat(-REAL_MAX), (z - s->maximum[i]) - s->log_sum[i]);
 }
 
-INLINE mlp_matrix from_row(mlp_matrix matrix, int row) {
-    return (mlp_matrix){at(matrix, row, 0), matrix.stride};
-}
-
 /* Rows of one vector are turned on their side, so that each lane takes a row and none is idle. */
 INLINE void narrow_softmax(mlp_matrix out, mlp_matrix z, int rows, int columns) {
     vec square[LANES], maximum = vsplat(-REAL_MAX), sum = vzero();
@@ -79,9 +75,9 @@ INLINE void narrow_softmax(mlp_matrix out, mlp_matrix z, int rows, int columns) 
 static void softmax(mlp_matrix out, mlp_matrix z, int rows, int columns, bool logarithm) {
     for (int first = 0; first < rows; first += LANES) {
         const int count = mlp_min(LANES, rows - first);
-        const mlp_matrix group = from_row(z, first);
+        const mlp_matrix group = window(z, first, 0);
         if (columns < LANES && !logarithm) {
-            narrow_softmax(from_row(out, first), group, count, columns);
+            narrow_softmax(window(out, first, 0), group, count, columns);
             continue;
         }
         softmax_rows s;
@@ -119,7 +115,7 @@ static void labels(int64_t *out, mlp_matrix z, int rows, int columns) {
     const uint64_t all_lanes = ((uint64_t)1 << LANES) - 1;
     for (int first = 0; first < rows; first += LANES) {
         real maxima[LANES];
-        row_maxima(maxima, from_row(z, first), rows - first, columns);
+        row_maxima(maxima, window(z, first, 0), rows - first, columns);
         for (int i = first; i < mlp_min(rows, first + LANES); i++)
             for (int j = 0; j < columns; j += LANES) {
                 const uint64_t equal = vnonzero((vec)(vload(at(z, i, j)) != maxima[i - first])) ^ all_lanes;

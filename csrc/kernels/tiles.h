@@ -72,10 +72,6 @@ INLINE void emit_tile(const mlp_finish kind, const vec *c, const int rows, const
                       at(extras, t / vectors, t % vectors * LANES), minus_rate, c[t]);
 }
 
-INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
-    return (mlp_matrix){at(matrix, row, column), matrix.stride};
-}
-
 INLINE void end_tile(const vec *c, const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
     if (s->last) switch (e->kind) {
