@@ -1,5 +1,9 @@
 """Reading digits from drawings and photos."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
@@ -230,3 +234,10 @@ def test_bad_files_are_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
     with pytest.raises(ValueError, match="is too large"):
         read_digit(path)
+
+
+@pytest.mark.parametrize(("module", "package"), [("PIL", "Pillow"), ("scipy", "SciPy")])
+def test_a_missing_package_names_the_extra(module, package):
+    command = [sys.executable, "-c", f"import sys; sys.modules['{module}'] = None; import mlpfast.images"]
+    error = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True).stderr
+    assert f'this needs {package}, which comes with the "images" extra' in error.splitlines()[-1]

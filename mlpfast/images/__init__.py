@@ -1,4 +1,4 @@
-"""From a drawing or photo of one digit to an image like MNIST's. Needs Pillow: the `images` extra."""
+"""From a drawing or photo of one digit to an image like MNIST's. Needs the `images` extra."""
 
 import os
 
@@ -6,11 +6,9 @@ from .._checks import Array
 from .._extras import needs_extra
 
 with needs_extra("images"):
-    import PIL  # noqa: F401
-
-from ._files import read_grey
-from ._ink import find_digit
-from ._mnist import as_mnist
+    from ._files import read_grey
+    from ._ink import find_digit
+    from ._mnist import as_mnist
 
 __all__ = ["read_digit"]
 

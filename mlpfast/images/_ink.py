@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from .._checks import Array
 
@@ -21,23 +22,13 @@ def resized(values: Array, factor: float, method: Image.Resampling) -> Array:
 
 
 def bounds(mask: Array) -> tuple[slice, slice]:
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    rows, columns = ndimage.find_objects(mask.astype(np.uint8))[0]
+    return rows, columns
 
 
 def outline(ink: Array) -> float:
     """The length of the ink's edge, weighted by its contrast."""
     return float(np.hypot(*np.gradient(np.pad(ink, 2))).sum())
-
-
-def running_max(values: Array, window: int) -> Array:
-    """The maximum of each square of side `window`; the result is `window - 1` shorter both ways."""
-    for _ in range(2):
-        covered = 1
-        while step := min(covered, window - covered):
-            values, covered = np.maximum(values[:-step], values[step:]), covered + step
-        values = values.T
-    return values
 
 
 def _frame(values: Array) -> Array:
@@ -47,7 +38,8 @@ def _frame(values: Array) -> Array:
 def _without_dark_marks(grey: Array) -> Array:
     """A morphological closing: it fills in strokes, and keeps shading and shadows that reach the frame."""
     window = max(grey.shape) // 2 + 1
-    return -running_max(-running_max(np.pad(grey, window - 1, mode="edge"), window), window)
+    closed = ndimage.grey_closing(np.pad(grey, window, mode="edge"), window)
+    return np.asarray(closed[window:-window, window:-window])
 
 
 def _contrasts(grey: Array) -> Iterator[Array]:
@@ -68,18 +60,11 @@ def _contrasts(grey: Array) -> Iterator[Array]:
 
 def _pieces(mask: Array) -> Array:
     """A number from 1 for each connected piece of the mask, and 0 elsewhere."""
-    height, width = mask.shape
-    cells = {(row, column) for row, column in (np.argwhere(mask) // _CELL).tolist()}
-    labels, count = np.zeros((height // _CELL + 1, width // _CELL + 1), np.intp), 0
-    while cells:
-        count, frontier = count + 1, [cells.pop()]
-        while frontier:
-            row, column = frontier.pop()
-            labels[row, column] = count
-            near = cells & {(row + down, column + right) for down in (-1, 0, 1) for right in (-1, 0, 1)}
-            cells -= near
-            frontier += near
-    return np.asarray(labels.repeat(_CELL, 0).repeat(_CELL, 1)[:height, :width] * mask)
+    rows, columns = np.indices(mask.shape) // _CELL
+    cells = np.zeros((rows.max() + 1, columns.max() + 1), bool)
+    cells[rows[mask], columns[mask]] = True
+    labels, _ = ndimage.label(cells, np.ones((3, 3)))
+    return np.asarray(labels[rows, columns] * mask)
 
 
 @dataclass
@@ -93,12 +78,12 @@ class _Reading:
         The hollows of a digit are open on one side, and the sheet under it is not thin.
         """
         mask = self.ink > self.ink.max() / 2
-        rim = mask & running_max(np.pad(~mask, 1), 3)
+        rim = mask & ndimage.maximum_filter(~mask, 3)
         box = mask[bounds(mask)]
         is_sheet = _frame(box).mean() > 0.65 and min(box.shape) > max(mask.shape) / 4
         if is_sheet or not rim.any():
             return 0.0
-        edge = running_max(np.pad(slope, 1), 3)[rim]
+        edge = ndimage.maximum_filter(slope, 3)[rim]
         return float(edge.sum() ** 2 / mask.sum() * np.quantile(edge, 0.25) ** 2)
 
 
@@ -133,7 +118,7 @@ def _read(contrast: Array, grain: int) -> _Reading | None:
             several = True
         elif gap < min(2 * weight, 0.4) * extent:  # the smaller a piece, the nearer it must be
             digit |= piece
-    with_soft_edge = running_max(np.pad(digit, 2), 5)
+    with_soft_edge = ndimage.maximum_filter(digit, 5)
     return _Reading(ink.clip(min=0) * with_soft_edge, several)
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from .._checks import Array
-from ._ink import bounds, outline, resized, running_max
+from ._ink import bounds, outline, resized
 
 SIDE, BOX = 28, 20
 _FINE_BOX = 8 * BOX
@@ -27,13 +28,12 @@ def as_mnist(ink: Array) -> Array:
     # A pen line on a large sheet would fade to nothing in 20 pixels.
     stroke = 2 * ink.sum() / outline(ink)
     if (extra := round(_THINNEST_STROKE * _FINE_BOX - stroke)) > 0:
-        ink = _full_strength(running_max(np.pad(ink, extra), extra + 1))
+        ink = _full_strength(ndimage.maximum_filter(np.pad(ink, extra), extra + 1))
     digit = _fitted(ink, BOX)
     # MNIST's centres of mass lie at index 14, to the nearest pixel.
-    centre = [np.average(index, weights=digit) for index in np.indices(digit.shape)]
     top, left = (
         min(max(round(SIDE // 2 - middle), 0), SIDE - length)
-        for middle, length in zip(centre, digit.shape, strict=True)
+        for middle, length in zip(ndimage.center_of_mass(digit), digit.shape, strict=True)
     )
     image = np.zeros((SIDE, SIDE), np.float32)
     image[top : top + digit.shape[0], left : left + digit.shape[1]] = digit
