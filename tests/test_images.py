@@ -1,12 +1,13 @@
 """Reading digits from drawings and photos."""
 
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 import mlpfast
 from mlpfast.images import read_digit
@@ -198,6 +199,23 @@ FILES = {
 def test_every_kind_of_file_gives_the_same_image(kind, read):
     image, name, options = FILES[kind](drawn(4))
     assert difference(read(image, name, **options), read(grey(1 - drawn(4)))) < 0.035
+
+
+@pytest.mark.parametrize("name", ["digit.png", "digit.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation, name, read):
+    image = grey(1 - drawn(4, 120, pen=8))
+    exif = image.getexif()
+    exif[0x0112] = orientation
+    np.testing.assert_array_equal(read(image, name, exif=exif), read(ImageOps.exif_transpose(image)))
+
+
+def test_a_rotated_photo_with_a_mistyped_exif_tag_is_read_upright(read):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_unit_as_text = struct.pack("<HHI4s", 0x0128, 2, 3, b"in")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_unit_as_text + bytes(4)
+    image, name, well_typed = exif_turned(drawn(4))
+    np.testing.assert_array_equal(read(image, name, exif=exif), read(image, name, **well_typed))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,22 @@ import os
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .._checks import Array
 
 # Not all that Pillow knows: for some formats it runs other programs.
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
 _LONGEST_SIDE = 2048
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_grey(path: str | os.PathLike[str]) -> Array:
@@ -21,8 +30,9 @@ def read_grey(path: str | os.PathLike[str]) -> Array:
             image = Image.open(file, formats=FORMATS)
             image.draft(None, (_LONGEST_SIDE // 2, _LONGEST_SIDE // 2))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            grey = _grey(image)
+            # ImageOps.exif_transpose also writes the other tags back, and fails on one of the wrong type.
+            method = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            grey = _grey(image if method is None else image.transpose(method))
         except UnidentifiedImageError:
             raise ValueError(f"{path} is not a picture in one of the formats {', '.join(FORMATS)}") from None
         except Image.DecompressionBombError as error:
