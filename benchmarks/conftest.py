@@ -1,18 +1,17 @@
-"""Record the machine with each saved run, and close `pytest --benchmark` with the ladder's table."""
+"""Record the machine with each saved run, and close `pytest --benchmark` with a table of the backends."""
 
 from functools import cache
 
 import pytest
 
-from mlpfast.bench.machine import describe, machine_facts
-from mlpfast.bench.report import ladder_table
+from mlpfast._bench import describe, machine_facts, results_table
 
 ROWS = pytest.StashKey[list]()
 facts = cache(machine_facts)
 
 
 @pytest.fixture
-def ladder_rows(pytestconfig):
+def results(pytestconfig):
     return pytestconfig.stash.setdefault(ROWS, [])
 
 
@@ -25,5 +24,5 @@ def pytest_benchmark_update_machine_info(machine_info):
 def pytest_terminal_summary(terminalreporter, config):
     yield  # pytest-benchmark's tables come first
     if rows := config.stash.get(ROWS, None):
-        terminalreporter.section("the ladder")
-        terminalreporter.write_line(f"{describe(facts())}\n\n{ladder_table(rows, facts()['peak_gflops'])}")
+        terminalreporter.section("backends")
+        terminalreporter.write_line(f"{describe(facts())}\n\n{results_table(rows, facts()['peak_gflops'])}")

@@ -20,12 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.race import positive
-from benchmarks.worker import ROOT, environment
-from mlpfast.bench.machine import describe, machine_facts
-from mlpfast.bench.report import table
-from mlpfast.bench.timing import seconds_of, seconds_per_call
-from mlpfast.bench.workloads import TRAINING, Workload, examples
+from benchmarks.harness import positive
+from benchmarks.worker import ROOT, environment, seconds_of
+from mlpfast._bench import TRAINING, Workload, describe, examples, machine_facts, seconds_per_call
+from mlpfast._text import format_table
 
 OURS, THEIRS = "mlpfast.sklearn", "sklearn.neural_network"
 NAMES = [name for name in TRAINING if name != "wide"]
@@ -76,7 +74,9 @@ def in_new_process(library: str, threads: int | None, cases: list[Case], epochs:
     return dict(zip(cases, json.loads(output), strict=True))
 
 
-def race(cases: list[Case], threads: int, epochs: int, rounds: int) -> dict[str, list[dict[Case, Result]]]:
+def time_both(
+    cases: list[Case], threads: int, epochs: int, rounds: int
+) -> dict[str, list[dict[Case, Result]]]:
     """Each library's results, round by round."""
     runs = {OURS: [in_new_process(OURS, None, cases, epochs)]}
     trials = {count: in_new_process(THEIRS, count, cases, epochs) for count in sorted({1, threads})}
@@ -100,7 +100,8 @@ def report(runs: dict[str, list[dict[Case, Result]]], names: list[str], dtype: s
         ratios.append(theirs / ours)
         rows.append([name, f"{theirs * scale:,.1f}", f"{ours * scale:,.1f}", f"{ratios[-1]:.1f}x"])
     rows.append(["geometric mean", "", "", f"{geometric_mean(ratios):.1f}x"])
-    return table([f"`{method}`, {dtype}", f"scikit-learn, {unit}", f"mlpfast, {unit}", "Speed-up"], rows)
+    header = [f"`{method}`, {dtype}", f"scikit-learn, {unit}", f"mlpfast, {unit}", "Speed-up"]
+    return format_table([header, *rows], markdown=True)
 
 
 def main() -> None:
@@ -113,7 +114,7 @@ def main() -> None:
     facts["openblas_overrides"] = []  # they are unset in the timed processes
     print(describe(facts), flush=True)
     cases = [(name, dtype) for name in args.workloads for dtype in TOLERANCE]
-    runs = race(cases, facts["threads"], args.epochs, args.rounds)
+    runs = time_both(cases, facts["threads"], args.epochs, args.rounds)
     print(f"\n`fit` runs {args.epochs} epochs, and `predict` takes one row.")
     for method in METHODS:
         for dtype in TOLERANCE:

@@ -5,9 +5,9 @@ memory      growth of a new process's resident peak in a fit and a prediction of
 denormals   early and late epochs of 200 under Adam, when most inputs stop receiving any gradient
 interrupt   from SIGINT to KeyboardInterrupt in a long fit; the worst of five
 threads     an epoch on 16 threads, however few the cores, over an epoch on one
-toolbox     the `table` epoch under each activation, loss and dropout, over plain ReLU's
+options     the `table` epoch under each activation, loss and dropout, over plain ReLU's
 
-Each measurement has a new process. Epochs that are compared take turns, and medians of seven count.
+Each measurement has a new process. Epochs that are compared alternate, and medians of seven count.
 """
 
 from __future__ import annotations
@@ -32,11 +32,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.worker import ROOT
-from mlpfast.bench.machine import OPENBLAS_OVERRIDES, describe, machine_facts
-from mlpfast.bench.report import table
-from mlpfast.bench.timing import seconds_of
-from mlpfast.bench.workloads import TRAINING, Array, Workload, examples
+from benchmarks.worker import ROOT, seconds_of
+from mlpfast._bench import OPENBLAS_OVERRIDES, TRAINING, Array, Workload, describe, examples, machine_facts
+from mlpfast._text import format_table
 
 Lines = Iterator[tuple[str, str]]
 MNIST, TABLE = TRAINING["mnist"], TRAINING["table"]
@@ -134,7 +132,7 @@ def threads() -> Lines:
         )
 
 
-def toolbox() -> Lines:
+def options() -> Lines:
     X, labels = examples(TABLE)
     values = X[:, : TABLE.sizes[-1]].copy()
 
@@ -159,7 +157,7 @@ MEASUREMENTS = {
     "denormals": denormals,
     "interrupt": interrupt,
     "threads": threads,
-    "toolbox": toolbox,
+    "options": options,
 }
 
 
@@ -177,7 +175,7 @@ def main() -> None:
         os.environ.pop(variable, None)
     print(describe(in_new_process(machine_facts)), end="\n\n", flush=True)
     lines = [line for name in names for line in in_new_process(_measure, name)]
-    print(table(["Measurement", "Result"], lines, text_columns=2))
+    print(format_table([("Measurement", "Result"), *lines], text_columns=2, markdown=True))
 
 
 if __name__ == "__main__":

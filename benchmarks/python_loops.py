@@ -1,4 +1,4 @@
-"""The ladder's lowest rung: a softmax network and its SGD step in plain Python lists."""
+"""The slowest baseline: a softmax network and its SGD step in plain Python lists."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 predicting  `predict_proba` of one 784-128-10 network: native, loaded, and from each importer
 loading     `MLP.load` of its file, against creating an ONNX Runtime session from its ONNX file
 
-Contenders take turns, and medians of 15 rounds count. Both files are in the page cache, and both
+The calls alternate, and medians of 15 rounds count. Both files are in the page cache, and both
 libraries are imported beforehand. ONNX Runtime starts faster with one thread, so both ways are timed.
 """
 
@@ -21,26 +21,25 @@ from typing import Any
 import numpy as np
 
 from mlpfast import MLP
-from mlpfast.bench.machine import describe, machine_facts
-from mlpfast.bench.report import table
-from mlpfast.bench.timing import seconds_per_call
+from mlpfast._bench import describe, machine_facts, seconds_per_call
+from mlpfast._text import format_table
 
 SIZES = (784, 128, 10)
 BATCHES = (1, 64, 1024)
 ROUNDS = 15
-SECONDS_PER_TURN = 0.03
+SECONDS_PER_TIMING = 0.03
 
 
 def compared(
-    task: str, contenders: dict[str, Callable[[Any], object]], inputs: Sequence[Any]
+    task: str, calls: dict[str, Callable[[Any], object]], inputs: Sequence[Any]
 ) -> Iterator[list[str]]:
-    """Each contender's time, and its ratio to the first's. One round warms up."""
+    """Each call's time, and its ratio to the first's. One round warms up."""
     rounds = [
-        [seconds_per_call(call, inputs, SECONDS_PER_TURN) for call in contenders.values()]
+        [seconds_per_call(call, inputs, SECONDS_PER_TIMING) for call in calls.values()]
         for _ in range(ROUNDS + 1)
     ]
     times = np.median(rounds[1:], axis=0)
-    for name, seconds in zip(contenders, times, strict=True):
+    for name, seconds in zip(calls, times, strict=True):
         yield [task, name, f"{seconds * 1e6:,.1f}", f"{seconds / times[0]:.2f}"]
 
 
@@ -81,13 +80,13 @@ def loading(folder: Path, X: Any, y: Any) -> Iterator[list[str]]:
     def session(options: Any, folder: Path) -> object:
         return onnxruntime.InferenceSession(folder / "net.onnx", options, providers=["CPUExecutionProvider"])
 
-    contenders: dict[str, Callable[[Any], object]] = {
+    calls: dict[str, Callable[[Any], object]] = {
         "ONNX Runtime session, one thread": partial(session, options),
         "ONNX Runtime session, default threads": partial(session, None),
         "MLP.load, weights alone": lambda folder: MLP.load(folder / "weights.safetensors"),
         "MLP.load, with Adam's moments": lambda folder: MLP.load(folder / "adam.safetensors"),
     }
-    yield from compared("loading", contenders, [folder])
+    yield from compared("loading", calls, [folder])
 
 
 def main() -> None:
@@ -104,7 +103,8 @@ def main() -> None:
             calls: dict[str, Any] = {name: net.predict_proba for name, net in nets.items()}
             rows += compared(f"predicting {batch:,}", calls, np.split(X, len(X) // batch)[:64])
         rows += loading(Path(folder), X, y)
-    print(table(["Task", "Contender", "µs a call", "Over the first"], rows, text_columns=2))
+    header = ["Task", "Method", "µs a call", "Over the first"]
+    print(format_table([header, *rows], text_columns=2, markdown=True))
 
 
 if __name__ == "__main__":

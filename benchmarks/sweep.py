@@ -1,4 +1,4 @@
-"""Time mlpfast against its peers on random shapes, by the method in benchmarks/race.py.
+"""Time mlpfast against its peers on random shapes, by the method in benchmarks/harness.py.
 
 Inputs (2 to 2,000), widths (4 to 2,048), outputs (1 to 1,000) and batches (1 to 4,096) are log-uniform; the
 layers (1 to 6) and the non-zero share of the inputs (5 to 100 %) are uniform. One or two outputs make a
@@ -21,14 +21,12 @@ from itertools import pairwise
 from statistics import geometric_mean
 
 import mlpfast
-from benchmarks import race
+from benchmarks import harness
 from benchmarks.peers import ENGINES, OURS
-from benchmarks.worker import Contender
-from mlpfast.bench.machine import describe
-from mlpfast.bench.report import listing
-from mlpfast.bench.workloads import MODES, Workload
+from benchmarks.worker import EngineConfig
+from mlpfast._bench import MODES, Workload, describe
 
-PACE = race.Pace(training_seconds=0.025, inference_seconds=0.009, max_epochs=10, drop_beyond=2.5)
+PLAN = harness.TimingPlan(training_seconds=0.025, inference_seconds=0.009, max_epochs=10, drop_beyond=2.5)
 
 
 def random_workloads(seed: int, count: int) -> list[Workload]:
@@ -56,16 +54,14 @@ def random_workloads(seed: int, count: int) -> list[Workload]:
     return workloads
 
 
-def best_variant(row: race.Row) -> tuple[Contender, float]:
+def best_variant(row: harness.Row) -> tuple[EngineConfig, float]:
     """mlpfast's fastest setting, and the default's time over that setting's."""
-    times = {
-        contender: seconds for contender, seconds in race.medians(row).items() if contender.engine == OURS
-    }
+    times = {config: seconds for config, seconds in harness.medians(row).items() if config.engine == OURS}
     best = min(times, key=times.__getitem__)
-    return best, times[race.DEFAULT] / times[best]
+    return best, times[harness.DEFAULT] / times[best]
 
 
-def _shape_cells(row: race.Row) -> dict[str, str]:
+def _shape_cells(row: harness.Row) -> dict[str, str]:
     shape = f"{row['name']} {'-'.join(map(str, row['sizes']))}"
     return {
         "Shape": shape + f", {row['optimizer']}" * (row["mode"] == "training"),
@@ -74,31 +70,31 @@ def _shape_cells(row: race.Row) -> dict[str, str]:
     }
 
 
-def _microseconds(row: race.Row, seconds: float) -> str:
+def _microseconds(row: harness.Row, seconds: float) -> str:
     steps = row["rows"] // row["batch"] if row["mode"] == "training" else 1
     return f"{seconds / steps * 1e6:,.1f}"
 
 
-def peer_report(rows: list[race.Row], worst: int) -> str:
+def peer_report(rows: list[harness.Row], worst: int) -> str:
     lines = []
-    for row in sorted(rows, key=race.ratio)[:worst]:
-        peer, seconds = min(race.peer_times(row).items(), key=lambda item: item[1])
-        times = {"mlpfast": race.medians(row)[race.DEFAULT], "Fastest peer": seconds}
+    for row in sorted(rows, key=harness.ratio)[:worst]:
+        peer, seconds = min(harness.peer_times(row).items(), key=lambda item: item[1])
+        times = {"mlpfast": harness.medians(row)[harness.DEFAULT], "Fastest peer": seconds}
         line = _shape_cells(row) | {title: _microseconds(row, time) for title, time in times.items()}
-        lines.append(line | {"Which": ENGINES[peer].title, "Ratio": f"{race.ratio(row):.2f}x"})
-    ratios = [race.ratio(row) for row in rows]
+        lines.append(line | {"Which": ENGINES[peer].title, "Ratio": f"{harness.ratio(row):.2f}x"})
+    ratios = [harness.ratio(row) for row in rows]
     return (
         f"Over the fastest peer: geometric mean {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x;"
         f" {sum(r >= 0.95 for r in ratios)} of {len(rows)} shapes reach 0.95x,"
-        f" {sum(r < 0.8 for r in ratios)} are below 0.8x.\n\n{listing(lines)}"
+        f" {sum(r < 0.8 for r in ratios)} are below 0.8x.\n\n{harness.records_table(lines)}"
     )
 
 
-def auto_report(rows: list[race.Row], worst: int) -> str:
+def auto_report(rows: list[harness.Row], worst: int) -> str:
     lines = []
     for row in sorted(rows, key=lambda row: -best_variant(row)[1])[:worst]:
         line = _shape_cells(row)
-        for (engine, threads, backend), seconds in race.medians(row).items():
+        for (engine, threads, backend), seconds in harness.medians(row).items():
             if engine == OURS:
                 line[f"{backend}, {threads}" if backend else "default"] = _microseconds(row, seconds)
         lines.append(line | {"Default over best": f"{best_variant(row)[1]:.2f}"})
@@ -107,19 +103,19 @@ def auto_report(rows: list[race.Row], worst: int) -> str:
         f"The default's time over the best backend and thread count:"
         f" geometric mean {geometric_mean(costs):.2f},"
         f" highest {max(costs):.2f}; {sum(c <= 1.15 for c in costs)} of {len(rows)} shapes are within 15 %."
-        f"\n\n{listing(lines)}"
+        f"\n\n{harness.records_table(lines)}"
     )
 
 
 def main() -> None:
-    parser = race.argument_parser(__doc__)
+    parser = harness.argument_parser(__doc__)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a fresh one")
-    parser.add_argument("--shapes", type=race.positive, default=50, metavar="N", help="default: 50")
+    parser.add_argument("--shapes", type=harness.positive, default=50, metavar="N", help="default: 50")
     parser.add_argument(
-        "--only", type=race.positive, nargs="+", metavar="K", help="only these shapes, from 1"
+        "--only", type=harness.positive, nargs="+", metavar="K", help="only these shapes, from 1"
     )
     parser.add_argument(
-        "--worst", type=race.positive, default=10, metavar="N", help="rows to list (default: 10)"
+        "--worst", type=harness.positive, default=10, metavar="N", help="rows to list (default: 10)"
     )
     parser.add_argument("--no-backends", action="store_true", help="time mlpfast with its defaults only")
     args = parser.parse_args()
@@ -130,20 +126,22 @@ def main() -> None:
         workloads = random_workloads(args.seed, max(args.only) if args.only else args.shapes)
         workloads = [w for w in workloads if not args.only or int(w.name[1:]) in args.only]
         counts = sorted({1, mlpfast.info()["threads"]})
-        variants = [Contender(OURS, threads, backend) for backend in ("fused", "blas") for threads in counts]
-        variants = [] if args.no_backends else [Contender(OURS, 1, "auto"), *variants]
-        run = {"seed": args.seed} | race.race_all(workloads, args, PACE, variants)
-        race.save(run, args.output)
+        variants = [
+            EngineConfig(OURS, threads, backend) for backend in ("fused", "blas") for threads in counts
+        ]
+        variants = [] if args.no_backends else [EngineConfig(OURS, 1, "auto"), *variants]
+        run = {"seed": args.seed} | harness.run_comparison(workloads, args, PLAN, variants)
+        harness.save(run, args.output)
 
     print(f"{describe(run['machine'])}\nSeed {run['seed']}")
     for mode in MODES:
         if rows := [row for row in run["rows"] if row["mode"] == mode]:
             print(f"\n### {mode.capitalize()}: µs a {'step' if mode == 'training' else 'call'}, worst first")
-            if race.peer_times(rows[0]):
+            if harness.peer_times(rows[0]):
                 print(f"\n{peer_report(rows, args.worst)}")
             if any(timing["backend"] for timing in rows[0]["timings"]):
                 print(f"\n{auto_report(rows, args.worst)}")
-    if failures := race.failed_checks(run):
+    if failures := harness.failed_checks(run):
         sys.exit("\n".join(failures))
 
 

@@ -14,6 +14,7 @@ from statistics import fmean, geometric_mean
 from tqdm import tqdm
 
 import mlpfast
+from mlpfast._text import format_table
 from mlpfast.tabular import TabularClassifier, TabularRegressor
 
 from .tabular_peers import boosting, for_peers, measure, scaled_mlp
@@ -41,10 +42,6 @@ def compare(X, y, splits):
 def mean(result, model, figure):
     runs = result["runs"][model]
     return fmean(run[figure] for run in runs) if figure in runs[0] else None
-
-
-def markdown(header, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def table_row(name, result):
@@ -83,12 +80,9 @@ def report(results):
     ratios = [
         [label, *(mean_ratio(results, peer, figure) for peer in PEERS)] for figure, label in FIGURES.items()
     ]
-    return "\n\n".join(
-        [
-            markdown(["Geometric mean", *(f"mlpfast / {peer}" for peer in PEERS)], ratios),
-            markdown(header, [table_row(name, result) for name, result in results.items()]),
-        ]
-    )
+    means = [["Geometric mean", *(f"mlpfast / {peer}" for peer in PEERS)], *ratios]
+    details = [header, *(table_row(name, result) for name, result in results.items())]
+    return f"{format_table(means, markdown=True)}\n\n{format_table(details, text_columns=3, markdown=True)}"
 
 
 def main():

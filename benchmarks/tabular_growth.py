@@ -11,9 +11,8 @@ from pathlib import Path
 
 from sklearn.datasets import make_friedman1
 
+from mlpfast._text import format_table
 from mlpfast.tabular import TabularRegressor
-
-from .tabular import markdown
 
 
 def peak_megabytes():
@@ -39,13 +38,15 @@ def fit(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[100_000, 1_000_000])
-    parser.add_argument("--json", type=Path, default=Path("tabular-growth.json"))
+    parser.add_argument("--json", type=Path, help="also save the results here")
     arguments = parser.parse_args()
     # A process for each size, since a peak never falls.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         results = list(pool.map(fit, arguments.rows))
-    print(markdown(list(results[0]), [[f"{value:,}" for value in result.values()] for result in results]))
-    arguments.json.write_text(json.dumps(results, indent=1))
+    rows = [[f"{value:,}" for value in result.values()] for result in results]
+    print(format_table([list(results[0]), *rows], text_columns=0, markdown=True))
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One long-lived process for each engine and thread count, frozen except while it is being asked to work.
+"""One process for each engine and thread count, stopped except while it runs a call.
 
 Idle BLAS, OpenMP and runtime threads spin. Stopping the whole process keeps them off the cores while another
 engine is timed, without paying for a new interpreter and its imports on each row.
@@ -14,6 +14,8 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,20 +24,24 @@ import numpy as np
 
 from benchmarks.peers import ENGINES, Task, ours
 from benchmarks.peers.with_numpy import forward
-from mlpfast.bench.machine import OPENBLAS_OVERRIDES, machine_facts
-from mlpfast.bench.timing import seconds_of, seconds_per_call
-from mlpfast.bench.workloads import Array
+from mlpfast._bench import OPENBLAS_OVERRIDES, Array, machine_facts, seconds_per_call
 
 ROOT = Path(__file__).parent.parent
-PROBE_ROWS = 256
+CHECKED_ROWS = 256
 # PJRT_NPROC sizes XLA's thread pools.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
 
 
-class Contender(NamedTuple):
+class EngineConfig(NamedTuple):
     engine: str
     threads: int | None = None  # None: the engine's default
     backend: str | None = None  # mlpfast only
+
+
+def seconds_of(function: Callable[..., object], *args: Any, **kwargs: Any) -> float:
+    start = time.perf_counter()
+    function(*args, **kwargs)
+    return time.perf_counter() - start
 
 
 def environment(threads: int | None = None) -> dict[str, str]:
@@ -47,32 +53,32 @@ def environment(threads: int | None = None) -> dict[str, str]:
     return variables | {"JAX_PLATFORMS": "cpu"}
 
 
-class Worker:
-    """The parent's handle: `ask("name", ...)` runs that method of a `Session` in the child."""
+class WorkerProcess:
+    """The parent's handle: `call("name", ...)` runs that method of an `EngineRunner` in the child."""
 
-    def __init__(self, contender: Contender) -> None:
-        self.contender = contender
+    def __init__(self, config: EngineConfig) -> None:
+        self.config = config
         self._connection, theirs = Pipe()
         with theirs:
-            # In a group of its own, a frozen child gets SIGHUP if the parent dies.
+            # In a group of its own, a stopped child gets SIGHUP if the parent dies.
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno())],
                 cwd=ROOT,
-                env=environment(contender.threads),
+                env=environment(config.threads),
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
-        self._connection.send(contender)
+        self._connection.send(config)
 
-    def ask(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any) -> Any:
         self._process.send_signal(signal.SIGCONT)
         try:
             self._connection.send((method, args))
-            answer = self._connection.recv()
+            result = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise RuntimeError(f"{self.contender} stopped in {method}; its error is above") from None
+            raise RuntimeError(f"{self.config} stopped in {method}; its error is above") from None
         self._process.send_signal(signal.SIGSTOP)
-        return answer
+        return result
 
     def close(self) -> None:
         self._process.kill()
@@ -80,15 +86,15 @@ class Worker:
         self._connection.close()
 
 
-class Session:
+class EngineRunner:
     """The child's side: one engine, and the task that it last loaded."""
 
-    def __init__(self, contender: Contender) -> None:
-        self.adapter = importlib.import_module(f"benchmarks.peers.{ENGINES[contender.engine].adapter}")
-        self.settings = (contender.threads, contender.backend) if contender.backend else (contender.threads,)
+    def __init__(self, config: EngineConfig) -> None:
+        self.adapter = importlib.import_module(f"benchmarks.peers.{ENGINES[config.engine].adapter}")
+        self.settings = (config.threads, config.backend) if config.backend else (config.threads,)
 
     def ready(self) -> None:
-        """Answer once the imports are done."""
+        """Return once the imports are done."""
 
     def facts(self) -> dict[str, Any]:
         return machine_facts()
@@ -105,7 +111,7 @@ class Session:
         self.model = self.start()
         self.epoch_seconds = seconds_of(self.model.fit, 1, False)
         self.epochs = min(max_epochs, max(1, round(duration / self.epoch_seconds)))
-        return forward(self.model.layers(), self.task.X[:PROBE_ROWS])[-1]
+        return forward(self.model.layers(), self.task.X[:CHECKED_ROWS])[-1]
 
     def time(self) -> float:
         """Seconds for one call or one epoch, after a warm-up unless the work dwarfs a cold start."""
@@ -126,11 +132,11 @@ class Session:
 
 
 def serve(connection: Connection) -> None:
-    session = Session(connection.recv())
+    runner = EngineRunner(connection.recv())
     gc.freeze()  # the collector need not walk a framework's modules in the middle of a timing
     while True:
         method, args = connection.recv()
-        connection.send(getattr(session, method)(*args))
+        connection.send(getattr(runner, method)(*args))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import compare, race, sweep
+from benchmarks import compare, harness, sweep
 from benchmarks.peers import with_numpy
-from benchmarks.worker import Contender, environment
-from mlpfast.bench import ladder, report
-from mlpfast.bench.workloads import TRAINING, WORKLOADS, Workload, data_source, examples
+from benchmarks.worker import EngineConfig, environment
+from mlpfast._bench import TRAINING, WORKLOADS, Workload, check_outputs, examples, prepare, save_run
+from mlpfast._bench.workloads import data_source
 from mlpfast.cli import bench
 
 TINY = Workload("tiny", (6, 5, 4, 3), "adam", 0.01, 8, 60, density=0.5)
@@ -39,12 +39,12 @@ def saved_run(path, rate, workload="tiny, batch 8"):
         "peak_gflops": 100,
         "data": {},
     }
-    row = {"mode": "training", "workload": workload, "rung": "auto", "examples_per_second": rate}
-    report.save_run(path, facts, [row])
+    row = {"mode": "training", "workload": workload, "backend": "auto", "examples_per_second": rate}
+    save_run(path, facts, [row])
     return str(path)
 
 
-def race_row(*timings):
+def comparison_row(*timings):
     keys = ("engine", "threads", "backend", "seconds", "error")
     return {
         "mode": "training",
@@ -79,20 +79,20 @@ def test_without_a_data_folder_images_are_the_sample():
     assert "sample" in data_source("fashion-mnist")
 
 
-def test_slow_rungs_get_fewer_rows_but_whole_steps():
-    short = ladder.shorten(TRAINING["mnist"], "naive")
+def test_slow_backends_get_fewer_rows_but_whole_steps():
+    short = prepare(TRAINING["mnist"], "naive", *examples(replace(TRAINING["mnist"], rows=2000))).workload
     assert short.batch == 64 <= short.rows < 60_000
     assert short.rows % 64 == 0
 
 
-def test_a_rung_with_wrong_outputs_is_refused():
-    X, y = examples(probe := ladder.probe_of(TINY))
+def test_a_backend_with_wrong_outputs_is_refused():
+    X, y = examples(check := TINY.for_checking())
     with pytest.raises(ValueError, match="untrained and the naive backend give different"):
-        ladder.check_outputs("untrained", TINY.network().predict_proba(X), probe, X, y)
+        check_outputs("untrained", TINY.network().predict_proba(X), check, X, y)
 
 
 def test_bench_saves_the_machine_and_keeps_an_earlier_run(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr("mlpfast.bench.workloads.WORKLOADS", [replace(TINY, name="table")])
+    monkeypatch.setattr("mlpfast._bench.WORKLOADS", [replace(TINY, name="table")])
     monkeypatch.setenv("MLPFAST_ISA", "portable")  # so that the command's own setting is undone afterwards
     earlier = tmp_path / "mlpfast-bench-portable-1t.json"
     earlier.write_text("earlier")
@@ -101,14 +101,27 @@ def test_bench_saves_the_machine_and_keeps_an_earlier_run(monkeypatch, tmp_path,
     assert earlier.read_text() == "earlier"
     assert (saved["machine"]["isa"], saved["machine"]["threads"]) == ("portable", 1)
     assert {"cpu", "blas_kernel", "peak_gflops"} <= saved["machine"].keys()
-    assert [row["rung"] for row in saved["ladder"]] == ["naive", "sgemm", "auto"]
-    assert all(row["useful_gflops"] < row["dense_equivalent_gflops"] for row in saved["ladder"])
+    assert [row["backend"] for row in saved["results"]] == ["naive", "sgemm", "auto"]
+    assert all(row["useful_gflops"] < row["dense_equivalent_gflops"] for row in saved["results"])
     assert "shipped MNIST sample" in capsys.readouterr().out
 
 
 def test_saved_runs_stand_side_by_side(tmp_path, capsys):
     run_bench("--compare", saved_run(tmp_path / "a.json", 1000), saved_run(tmp_path / "b.json", 2500))
     assert "| 1,000 (1.00x) | 2,500 (2.50x) |" in capsys.readouterr().out
+
+
+def test_a_run_saved_by_the_first_release_still_opens(tmp_path, capsys):
+    (tmp_path / "old.json").write_text("""{
+     "format": "mlpfast ladder 1",
+     "machine": {"cpu": "A", "isa": "avx2", "threads": 1, "blas_kernel": "Zen", "peak_gflops": 9, "data": {}},
+     "ladder": [
+      {"mode": "training", "workload": "tiny, batch 8", "rung": "auto", "examples_per_second": 500.0},
+      {"mode": "training", "workload": "tiny, batch 8", "rung": "naive", "examples_per_second": 5.0}
+     ]
+    }""")
+    run_bench("--compare", "old.json", saved_run(tmp_path / "new.json", 1500))
+    assert "| 500 (1.00x) | 1,500 (3.00x) |" in capsys.readouterr().out
 
 
 def test_saved_runs_are_drawn(tmp_path):
@@ -141,38 +154,38 @@ def test_bad_arguments_name_the_cause(tmp_path, arguments, message):
 
 
 def test_a_peer_counts_at_its_better_thread_count():
-    row = race_row(
+    row = comparison_row(
         ("mlpfast", None, None, [2, 2, 9], 0),
         ("mlpfast", 1, "blas", [1, 1, 1], 0),
         ("jax", 1, None, [6, 6, 1], 0),
         ("jax", 2, None, [8, 8, 8], 0),
         ("torch", 1, None, [7, 7, 7], 0),
     )
-    assert race.ratio(row) == 3
-    assert sweep.best_variant(row) == (Contender("mlpfast", 1, "blas"), 2)
+    assert harness.ratio(row) == 3
+    assert sweep.best_variant(row) == (EngineConfig("mlpfast", 1, "blas"), 2)
 
 
 @pytest.mark.parametrize("error", [1.0, float("nan")])
 def test_a_wrong_result_fails_the_run(error):
-    (failure,) = race.failed_checks(
-        {"rows": [race_row(("mlpfast", 1, None, [1], 0), ("jax", 1, None, [1], error))]}
+    (failure,) = harness.failed_checks(
+        {"rows": [comparison_row(("mlpfast", 1, None, [1], 0), ("jax", 1, None, [1], error))]}
     )
     assert "jax" in failure
 
 
 def test_an_untrained_network_fails_the_training_check():
-    task = race.make_task(TINY)
-    expected, scale = race.reference(task)
+    task = harness.make_task(TINY)
+    expected, scale = harness.reference(task)
     untrained = with_numpy.forward(task.layers, task.X)[-1]
-    assert np.linalg.norm(untrained - expected) / scale > race.TOLERANCE["training"]
+    assert np.linalg.norm(untrained - expected) / scale > harness.TOLERANCE["training"]
 
 
 def test_workers_are_checked_and_timed_in_turn():
-    args = race.argument_parser("").parse_args(["--engines", "numpy", "--rounds", "2"])
-    run = race.race_all([TINY, TINY.for_inference(3)], args, race.Pace(0.001, 0.001, 2))
+    args = harness.argument_parser("").parse_args(["--engines", "numpy", "--rounds", "2"])
+    run = harness.run_comparison([TINY, TINY.for_inference(3)], args, harness.TimingPlan(0.001, 0.001, 2))
     training, inference = run["rows"]
-    assert not race.failed_checks(run)
-    assert (list(race.peer_times(training)), list(race.peer_times(inference))) == ([], ["numpy"])
+    assert not harness.failed_checks(run)
+    assert (list(harness.peer_times(training)), list(harness.peer_times(inference))) == ([], ["numpy"])
     assert {len(timing["seconds"]) for timing in inference["timings"]} == {2}
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlpfast.bench.workloads import Array, Mode, Workload
+from mlpfast._bench import Array, Mode, Workload
 
 Layers = list[tuple[Array, Array]]  # weights (outputs, inputs) and biases
 Predict = Callable[[Array], Array]

@@ -7,7 +7,6 @@ from typing import Any
 
 import mlpfast
 from benchmarks.peers import Layers, Model, Predict, Task
-from mlpfast.bench import ladder
 
 
 def layers_of(net: mlpfast.MLP) -> Layers:
@@ -20,7 +19,7 @@ def network_of(task: Task, layers: Layers, **settings: Any) -> mlpfast.MLP:
 
 
 def predictor(task: Task, threads: int | None, backend: str = "auto") -> Predict:
-    return ladder.predictor(task.workload, network_of(task, task.layers, threads=threads, backend=backend))
+    return task.workload.predictor(network_of(task, task.layers, threads=threads, backend=backend))
 
 
 def trainer(task: Task, threads: int | None, backend: str = "auto") -> Callable[[], Model]:

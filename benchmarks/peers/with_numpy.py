@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks.peers import Layers, Model, Predict, Task
-from mlpfast.bench.workloads import Array
+from mlpfast._bench import Array
 
 
 def forward(layers: Layers, X: Array) -> list[Array]:

@@ -1,7 +1,5 @@
 """`mlpfast bench`: time this CPU, or set saved runs side by side."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from itertools import count
@@ -29,36 +27,36 @@ def register(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.compare:
-        if args.isa or args.threads or args.workloads or args.output:
-            raise ValueError("--compare reads saved runs: it takes no option but --chart")
-        _compare(args.compare, args.chart)
+        _compare(args)
     elif args.chart:
         raise ValueError("--chart draws saved runs: name them with --compare")
     else:
         _measure(args)
 
 
-def _compare(paths: list[Path], image: Path | None) -> None:
-    from mlpfast.bench import chart, report
+def _compare(args: argparse.Namespace) -> None:
+    from mlpfast._bench import draw_runs, load_run, side_by_side
 
-    runs = [report.load_run(path) for path in paths]
-    print(report.side_by_side(runs))
-    if image:
-        chart.draw_machines(image, runs)
-        print(f"Drew {image}")
+    if args.isa or args.threads or args.workloads or args.output:
+        raise ValueError("--compare reads saved runs: it takes no option but --chart")
+    runs = [load_run(path) for path in args.compare]
+    print(side_by_side(runs))
+    if args.chart:
+        draw_runs(args.chart, runs)
+        print(f"Drew {args.chart}")
 
 
 def _measure(args: argparse.Namespace) -> None:
-    from mlpfast.bench import ladder, machine, report
-    from mlpfast.bench.workloads import TRAINING, WORKLOADS
+    from mlpfast import _bench
 
-    names = args.workloads or list(TRAINING)
-    if unknown := [name for name in names if name not in TRAINING]:
-        raise ValueError(f"--workloads got {', '.join(unknown)}; choose from {', '.join(TRAINING)}")
+    known = _bench.TRAINING
+    names = args.workloads or list(known)
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"--workloads got {', '.join(unknown)}; choose from {', '.join(known)}")
     if args.threads is not None:
         if args.threads < 1:
             raise ValueError(f"--threads must be at least 1, got {args.threads}")
-        TRAINING["table"].network(threads=args.threads)  # refuses a count that is too large
+        known["table"].network(threads=args.threads)  # refuses a count that is too large
     if args.output and (args.output.is_dir() or not args.output.parent.is_dir()):
         raise ValueError(f"--output must name a file in a folder that exists, got {args.output}")
     if args.isa:
@@ -66,14 +64,14 @@ def _measure(args: argparse.Namespace) -> None:
             raise ValueError(f"--isa got {args.isa}; this CPU runs {', '.join(isas)}")
         os.environ["MLPFAST_ISA"] = args.isa
 
-    facts = machine.machine_facts(args.threads)
-    print(machine.describe(facts), end="\n\n", flush=True)
-    rows = list(ladder.climb((w for w in WORKLOADS if w.name in names), args.threads))
-    print(report.ladder_table(rows, facts["peak_gflops"]))
+    facts = _bench.machine_facts(args.threads)
+    print(_bench.describe(facts), end="\n\n", flush=True)
+    rows = list(_bench.time_backends((w for w in _bench.WORKLOADS if w.name in names), args.threads))
+    print(_bench.results_table(rows, facts["peak_gflops"]))
     if args.isa:
         print("--isa chose mlpfast's own kernels. sgemm kept the BLAS kernel named above.")
     path = args.output or _new_path(f"mlpfast-bench-{facts['isa']}-{facts['threads']}t")
-    report.save_run(path, facts, rows)
+    _bench.save_run(path, facts, rows)
     print(f"\nSaved {path}")
 
 

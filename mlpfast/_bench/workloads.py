@@ -1,12 +1,11 @@
 """The networks, data and amounts of work that every benchmark uses."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,9 +42,23 @@ class Workload:
     def examples_per_call(self) -> int:
         return self.rows if self.mode == "training" else self.batch
 
-    def for_inference(self, batch: int) -> Workload:
-        # Small calls take turns among several inputs, so that no CPU learns one row's zeros by heart.
+    def for_inference(self, batch: int) -> Self:
+        # Small calls cycle through several inputs, so that no CPU learns one row's zeros by heart.
         return replace(self, mode="inference", batch=batch, rows=batch * min(64, max(1, 128 // batch)))
+
+    def for_checking(self) -> Self:
+        """One small call, with SGD: Adam's first step is a sign that rounding can flip."""
+        rows = min(self.batch, 16)
+        return replace(self, optimizer="sgd", lr=0.01, batch=rows, rows=rows)
+
+    def shortened(self, flops: float, whole_steps: bool = True) -> Self:
+        """With the rows of one call cut to about `flops` operations."""
+        rows = max(1, int(flops / self.flops()))
+        if rows >= self.examples_per_call:
+            return self
+        if self.mode == "training" and whole_steps:
+            return replace(self, rows=max(1, rows // self.batch) * self.batch)
+        return replace(self, batch=rows, rows=rows)
 
     def network(self, **settings: Any) -> mlpfast.MLP:
         return mlpfast.MLP(list(self.sizes), output=self.output, seed=0, **settings)
@@ -53,6 +66,9 @@ class Workload:
     def fit(self, net: mlpfast.MLP, X: Array, y: Array, epochs: int = 1, **settings: Any) -> None:
         optimizer = mlpfast.SGD(lr=self.lr) if self.optimizer == "sgd" else mlpfast.Adam(lr=self.lr)
         net.fit(X, y, epochs=epochs, batch_size=self.batch, optimizer=optimizer, progress=False, **settings)
+
+    def predictor(self, net: mlpfast.MLP) -> Callable[[Array], Array]:
+        return net.predict_proba if self.output == "softmax" else net.predict
 
     def batches(self, X: Array) -> list[Array]:
         return [X[start : start + self.batch] for start in range(0, len(X), self.batch)]

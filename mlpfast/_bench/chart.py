@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlpfast._extras import needs_extra
-from mlpfast.bench.report import Run, shared_workloads
+from .._extras import needs_extra
+from .report import Run, shared_workloads
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +51,7 @@ def _draw_panel(axes: Axes, heading: str, panel: Panel, colours: dict[str, str])
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def draw_machines(path: Path, runs: list[Run]) -> None:
+def draw_runs(path: Path, runs: list[Run]) -> None:
     names = [f"{i}: {run['name']}" for i, run in enumerate(runs, start=1)]
     panels: dict[str, Panel] = {}
     for mode, workload in shared_workloads(runs):

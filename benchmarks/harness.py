@@ -33,16 +33,17 @@ import numpy as np
 
 import mlpfast
 from benchmarks.peers import ENGINES, OURS, Task, ours, with_numpy
-from benchmarks.worker import PROBE_ROWS, Contender, Worker
-from mlpfast.bench.workloads import MODES, Array, Workload, examples
+from benchmarks.worker import CHECKED_ROWS, EngineConfig, WorkerProcess
+from mlpfast._bench import MODES, Array, Workload, examples
+from mlpfast._text import format_table
 
 Row = dict[str, Any]
-DEFAULT = Contender(OURS)
+DEFAULT = EngineConfig(OURS)
 # An error is relative to the outputs in inference, and to their change over the epoch in training.
 TOLERANCE = {"inference": 1e-4, "training": 0.25}
 
 
-class Pace(NamedTuple):
+class TimingPlan(NamedTuple):
     training_seconds: float  # the length of one timing
     inference_seconds: float
     max_epochs: int
@@ -63,12 +64,12 @@ def reference(task: Task) -> tuple[Array, float]:
         return expected, float(np.linalg.norm(expected))
     model = with_numpy.trainer(task, None)()
     model.fit(1, False)
-    before, after = (with_numpy.forward(L, task.X[:PROBE_ROWS])[-1] for L in (task.layers, model.layers()))
+    before, after = (with_numpy.forward(L, task.X[:CHECKED_ROWS])[-1] for L in (task.layers, model.layers()))
     return after, float(np.linalg.norm(after - before))
 
 
 def _wait_until_idle() -> None:
-    """This process cannot be frozen, and its BLAS threads spin for a while after the reference."""
+    """This process cannot be stopped, and its BLAS threads spin for a while after the reference."""
     for _ in range(100):
         before = time.process_time()
         time.sleep(0.02)
@@ -76,38 +77,43 @@ def _wait_until_idle() -> None:
             return
 
 
-def race(workload: Workload, workers: dict[Contender, Worker], pace: Pace, rounds: int) -> Row:
+def time_workload(
+    workload: Workload, workers: dict[EngineConfig, WorkerProcess], plan: TimingPlan, rounds: int
+) -> Row:
     task = make_task(workload)
     expected, scale = reference(task)
     _wait_until_idle()
-    duration = pace.training_seconds if workload.mode == "training" else pace.inference_seconds
-    running = [contender for contender in workers if workload.mode in ENGINES[contender.engine].modes]
+    duration = plan.training_seconds if workload.mode == "training" else plan.inference_seconds
+    running = [config for config in workers if workload.mode in ENGINES[config.engine].modes]
     with tempfile.NamedTemporaryFile() as file:
         pickle.dump(task, file, protocol=5)
         file.flush()
-        results = {c: workers[c].ask("load", Path(file.name), duration, pace.max_epochs) for c in running}
+        results = {c: workers[c].call("load", Path(file.name), duration, plan.max_epochs) for c in running}
     errors = {c: float(np.linalg.norm(results[c] - expected)) / max(scale, 1e-12) for c in running}
 
-    timings: dict[Contender, list[float]] = {contender: [] for contender in running}
+    timings: dict[EngineConfig, list[float]] = {config: [] for config in running}
     for round_number in range(rounds):
-        for contender in random.Random(round_number).sample(running, len(running)):
-            timings[contender].append(workers[contender].ask("time"))
+        for config in random.Random(round_number).sample(running, len(running)):
+            timings[config].append(workers[config].call("time"))
         if round_number == 0 and (peers := [timings[c][0] for c in running if c.engine != OURS]):
             running = [
-                c for c in running if c.engine == OURS or timings[c][0] <= pace.drop_beyond * min(peers)
+                c for c in running if c.engine == OURS or timings[c][0] <= plan.drop_beyond * min(peers)
             ]
     return asdict(workload) | {
         "label": workload.label,
         "dense_equivalent_flops": workload.flops() * workload.examples_per_call,
-        "useful_flops": workers[DEFAULT].ask("useful_flops") * workload.examples_per_call,
+        "useful_flops": workers[DEFAULT].call("useful_flops") * workload.examples_per_call,
         "timings": [c._asdict() | {"seconds": timings[c], "error": errors[c]} for c in timings],
     }
 
 
-def race_all(
-    workloads: list[Workload], args: argparse.Namespace, pace: Pace, variants: Iterable[Contender] = ()
+def run_comparison(
+    workloads: list[Workload],
+    args: argparse.Namespace,
+    plan: TimingPlan,
+    variants: Iterable[EngineConfig] = (),
 ) -> dict[str, Any]:
-    """Race mlpfast, its `variants` and the chosen peers on each workload of the chosen mode."""
+    """Time mlpfast, its `variants` and the chosen peers on each workload of the chosen mode."""
     workloads = [workload for workload in workloads if args.mode in (None, workload.mode)]
     modes = {workload.mode for workload in workloads}
     peers = [
@@ -118,25 +124,27 @@ def race_all(
     except PackageNotFoundError as error:
         sys.exit(f"{error.name} is not installed: pip install '.[peers]', or leave it out with --engines")
     counts = sorted({1, mlpfast.info()["threads"]})
-    contenders = [DEFAULT, *variants, *(Contender(name, threads) for name in peers for threads in counts)]
+    configs = [DEFAULT, *variants, *(EngineConfig(name, threads) for name in peers for threads in counts)]
     with ExitStack() as stack:
-        workers = {contender: stack.enter_context(closing(Worker(contender))) for contender in contenders}
+        workers = {config: stack.enter_context(closing(WorkerProcess(config))) for config in configs}
         for worker in workers.values():
-            worker.ask("ready")
+            worker.call("ready")
         run = {
-            "machine": workers[DEFAULT].ask("facts"),
+            "machine": workers[DEFAULT].call("facts"),
             "versions": versions,
             "rounds": args.rounds,
             "rows": [],
         }
         for number, workload in enumerate(workloads, start=1):
             print(f"[{number}/{len(workloads)}] {workload.mode}: {workload.label}", file=sys.stderr)
-            run["rows"].append(race(workload, workers, pace, args.rounds))
+            run["rows"].append(time_workload(workload, workers, plan, args.rounds))
     return run
 
 
-def medians(row: Row) -> dict[Contender, float]:
-    return {Contender(t["engine"], t["threads"], t["backend"]): median(t["seconds"]) for t in row["timings"]}
+def medians(row: Row) -> dict[EngineConfig, float]:
+    return {
+        EngineConfig(t["engine"], t["threads"], t["backend"]): median(t["seconds"]) for t in row["timings"]
+    }
 
 
 def peer_times(row: Row) -> dict[str, float]:
@@ -165,6 +173,11 @@ def failed_checks(run: dict[str, Any]) -> list[str]:
         for t in row["timings"]
         if not t["error"] <= TOLERANCE[row["mode"]]
     ]
+
+
+def records_table(records: list[dict[str, str]]) -> str:
+    """A Markdown table whose header is the records' keys."""
+    return format_table([list(records[0]), *(list(record.values()) for record in records)], markdown=True)
 
 
 def positive(text: str) -> int:

@@ -1,7 +1,5 @@
 """The facts that a timing depends on, and the CPU's measured float32 peak."""
 
-from __future__ import annotations
-
 import os
 import platform
 import time
@@ -10,7 +8,8 @@ from typing import Any
 
 import mlpfast
 from mlpfast import _native
-from mlpfast.bench.workloads import data_source
+
+from .workloads import data_source
 
 OPENBLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # either can slow every OpenBLAS
 

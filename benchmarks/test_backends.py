@@ -1,7 +1,7 @@
-"""`pytest --benchmark`: the ladder of mlpfast.bench.ladder, with Python loops and NumPy as further rungs.
+"""`pytest --benchmark`: the backends of `mlpfast bench`, with the fused kernels, Python loops and NumPy too.
 
-A round makes as many calls as fill some 40 ms, on fewer rows for slow rungs. So pytest-benchmark's own times
-cannot be compared across rungs: the closing table turns them into examples a second.
+A round makes as many calls as fill some 40 ms, on fewer rows for slow backends. So pytest-benchmark's own
+times cannot be compared across backends: the closing table turns them into examples a second.
 """
 
 from dataclasses import replace
@@ -13,9 +13,17 @@ import pytest
 
 from benchmarks import python_loops
 from benchmarks.peers import Task, ours, with_numpy
-from mlpfast.bench import ladder
-from mlpfast.bench.timing import seconds_per_call
-from mlpfast.bench.workloads import TRAINING, WORKLOADS, examples
+from mlpfast._bench import (
+    BACKENDS,
+    TRAINING,
+    WORKLOADS,
+    TimedCall,
+    check_outputs,
+    examples,
+    prepare,
+    result_row,
+    seconds_per_call,
+)
 
 CASES = [*(replace(TRAINING["mnist"], batch=batch) for batch in (16, 256)), *WORKLOADS]
 CASES.sort(key=lambda case: (case.mode != "training", list(TRAINING).index(case.name), case.batch))
@@ -52,19 +60,20 @@ def numpy_calls(task):
     return lambda epochs: model.fit(epochs, True), [1], outputs
 
 
-def prepare_outsider(workload, name, X, y):
+def prepare_baseline(workload, name, X, y):
     calls = {"python": python_calls, "numpy": numpy_calls}[name]
-    work, net = ladder.shorten(workload, name), workload.network()
+    work = workload.shortened(2e6, whole_steps=False) if name == "python" else workload.shortened(1e10)
+    net = workload.network()
 
     def task_of(job):
         return Task(job, X[: job.rows], y[: job.rows], ours.layers_of(net))
 
-    probe = task_of(ladder.probe_of(work))
-    call, inputs, outputs = calls(probe)
+    check = task_of(work.for_checking())
+    call, inputs, outputs = calls(check)
     call(inputs[0])
-    ladder.check_outputs(name, outputs(), probe.workload, probe.X, probe.y)
+    check_outputs(name, outputs(), check.workload, check.X, check.y)
     call, inputs, _ = calls(task_of(work))
-    return ladder.Rung(work, call, inputs, lambda: work.useful_flops(net, X))
+    return TimedCall(work, call, inputs, lambda: work.useful_flops(net, X))
 
 
 @pytest.mark.parametrize(
@@ -76,16 +85,15 @@ def prepare_outsider(workload, name, X, y):
         if name != "python" or (case.name == "mnist" and case.batch == 64)
     ],
 )
-def test_ladder(benchmark, ladder_rows, workload, name):
-    prepare = ladder.prepare if name in ladder.BACKENDS else prepare_outsider
-    rung = prepare(workload, name, *cached_examples(workload))
-    # The warm-up also outlasts the spinning of the last rung's threads.
-    calls = max(1, int(0.04 / seconds_per_call(rung.call, rung.inputs, 0.1)))
-    inputs = list(islice(cycle(rung.inputs), calls))
+def test_backend(benchmark, results, workload, name):
+    timed = (prepare if name in BACKENDS else prepare_baseline)(workload, name, *cached_examples(workload))
+    # The warm-up also outlasts the spinning of the last backend's threads.
+    calls = max(1, int(0.04 / seconds_per_call(timed.call, timed.inputs, 0.1)))
+    inputs = list(islice(cycle(timed.inputs), calls))
 
     benchmark.group = f"{workload.mode}: {workload.label}"
-    benchmark.pedantic(seconds_per_call, (rung.call, inputs, 0), rounds=5)
+    benchmark.pedantic(seconds_per_call, (timed.call, inputs, 0), rounds=5)
     if benchmark.stats:  # None under --benchmark-disable
-        row = ladder.result_row(workload, name, rung, benchmark.stats.stats.median / calls)
+        row = result_row(workload, name, timed, benchmark.stats.stats.median / calls)
         benchmark.extra_info.update(row, calls_per_round=calls)
-        ladder_rows.append(row)
+        results.append(row)

@@ -1,0 +1,87 @@
+"""Time the same work through each backend, from textbook loops to the tuned path.
+
+A training call is `fit` for one shuffled epoch; an inference call is `predict_proba`, or `predict` for
+regression. A slow backend gets fewer rows, so backends are compared by examples a second.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .workloads import Array, Workload, examples
+
+BACKENDS = {"naive": "naive", "sgemm": "blas", "fused": "fused", "auto": "auto"}
+
+
+class TimedCall(NamedTuple):
+    """`call(item)` for any item of `inputs` does `workload.examples_per_call` examples."""
+
+    workload: Workload
+    call: Callable[[Any], object]
+    inputs: list[Any]
+    useful_flops: Callable[[], float]
+
+
+def seconds_per_call(function: Callable[[Any], object], inputs: Sequence[Any], duration: float) -> float:
+    """The mean time of a call, cycling through `inputs` for at least `duration` seconds and one pass."""
+    calls, start = 0, time.perf_counter()
+    while True:
+        for item in inputs:
+            function(item)
+        calls += len(inputs)
+        if (elapsed := time.perf_counter() - start) >= duration:
+            return elapsed / calls
+
+
+def check_outputs(name: str, outputs: Array, workload: Workload, X: Array, y: Array) -> None:
+    """Require the naive backend's outputs for `X` from a new network, after one epoch if it trains."""
+    expected = _first_outputs(workload, X, y, backend="naive")
+    if not np.allclose(np.reshape(outputs, expected.shape), expected, rtol=1e-3, atol=1e-4):
+        raise ValueError(f"on {workload.name}, {name} and the naive backend give different outputs")
+
+
+def _first_outputs(workload: Workload, X: Array, y: Array, **settings: Any) -> Array:
+    net = workload.network(standardize=False, **settings)
+    if workload.mode == "training":
+        workload.fit(net, X, y)
+    return workload.predictor(net)(X)
+
+
+def prepare(workload: Workload, backend: str, X: Array, y: Array, threads: int | None = None) -> TimedCall:
+    """Check one backend on a few rows, and return a call that it finishes in a fraction of a second."""
+    work = workload.shortened(3e8 if backend == "naive" else 1e10)
+    X, y = X[: work.rows], y[: work.rows]
+    settings: dict[str, Any] = {"backend": BACKENDS[backend], "threads": threads}
+    check = work.for_checking()
+    few = X[: check.rows], y[: check.rows]
+    check_outputs(backend, _first_outputs(check, *few, **settings), check, *few)
+
+    net = work.network(**settings)
+    if work.mode == "training":
+        return TimedCall(work, lambda data: work.fit(net, *data), [(X, y)], lambda: work.useful_flops(net, X))
+    return TimedCall(work, work.predictor(net), work.batches(X), lambda: work.useful_flops(net, X))
+
+
+def result_row(workload: Workload, backend: str, timed: TimedCall, seconds: float) -> dict[str, Any]:
+    rate = timed.workload.examples_per_call / seconds
+    return {
+        "mode": workload.mode,
+        "workload": workload.label,
+        "backend": backend,
+        "examples_per_second": rate,
+        "dense_equivalent_gflops": rate * workload.flops() / 1e9,
+        "useful_gflops": rate * timed.useful_flops() / 1e9,
+    }
+
+
+def time_backends(workloads: Iterable[Workload], threads: int | None = None) -> Iterator[dict[str, Any]]:
+    """A row for each workload and backend: the median of three timings, after one that warms up."""
+    for workload in workloads:
+        X, y = examples(workload)
+        for backend in ("naive", "sgemm", "auto"):
+            timed = prepare(workload, backend, X, y, threads)
+            _, *timings = (seconds_per_call(timed.call, timed.inputs, 0.03) for _ in range(4))
+            yield result_row(workload, backend, timed, median(timings))

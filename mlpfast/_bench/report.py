@@ -1,0 +1,72 @@
+"""Saved runs, and Markdown tables of them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .._text import format_table
+
+Run = dict[str, Any]
+_FORMAT = "mlpfast benchmark 2"
+_FACTS = {"cpu": "CPU", "isa": "Kernels", "threads": "Threads", "blas_kernel": "BLAS kernel"}
+
+
+def results_table(results: list[dict[str, Any]], peak_gflops: float) -> str:
+    naive = {row["workload"]: row["examples_per_second"] for row in results if row["backend"] == "naive"}
+    rows = [["Mode", "Workload", "Backend", "Examples/s", "GFLOP/s*", "Of peak**", "Over naive C"]]
+    for row in results:
+        rate, baseline = row["examples_per_second"], naive.get(row["workload"])
+        speed_up = f"{rate / baseline:.{1 if rate >= baseline else 3}f}x" if baseline else ""
+        gflops, share = f"{row['dense_equivalent_gflops']:,.2f}", f"{row['useful_gflops'] / peak_gflops:.1%}"
+        rows.append([row["mode"], row["workload"], row["backend"], f"{rate:,.0f}", gflops, share, speed_up])
+    return (
+        f"{format_table(rows, text_columns=3, markdown=True)}\n\n"
+        "*  Dense-equivalent: zeros that were skipped count as done, so it can exceed the peak.\n"
+        "** Useful work only: multiply-adds whose left operand is not zero, over the peak of all threads."
+    )
+
+
+def save_run(path: Path, facts: dict[str, Any], results: list[dict[str, Any]]) -> None:
+    path.write_text(json.dumps({"format": _FORMAT, "machine": facts, "results": results}, indent=1) + "\n")
+
+
+def load_run(path: Path) -> Run:
+    """Read what a comparison needs: the machine, and examples a second on the auto backend."""
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format"] == "mlpfast ladder 1":  # version 0.1.0 had other names for two keys
+            saved["results"] = [{**row, "backend": row["rung"]} for row in saved["ladder"]]
+        elif saved["format"] != _FORMAT:
+            raise ValueError(f"its format is {saved['format']!r}")
+        return {key: str(saved["machine"][key]) for key in _FACTS} | {
+            "name": path.stem,
+            "peak_gflops": float(saved["machine"]["peak_gflops"]),
+            "data": saved["machine"]["data"],
+            "rates": {
+                (str(row["mode"]), str(row["workload"])): float(row["examples_per_second"])
+                for row in saved["results"]
+                if row["backend"] == "auto"
+            },
+        }
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a run saved by `mlpfast bench` ({error!r})") from error
+
+
+def shared_workloads(runs: list[Run]) -> list[tuple[str, str]]:
+    shared = [key for key in runs[0]["rates"] if all(key in run["rates"] for run in runs)]
+    if not shared:
+        raise ValueError("the runs have no workload in common")
+    return shared
+
+
+def side_by_side(runs: list[Run]) -> str:
+    rows = [[title, *(run[key] for run in runs)] for key, title in {"name": "", **_FACTS}.items()]
+    rows.append(["Measured peak, GFLOP/s", *(f"{run['peak_gflops']:,.0f}" for run in runs)])
+    for key in shared_workloads(runs):
+        rates = [run["rates"][key] for run in runs]
+        rows.append([": ".join(key), *(f"{rate:,.0f} ({rate / rates[0]:.2f}x)" for rate in rates)])
+    text = format_table(rows, markdown=True)
+    text += "\n\nExamples a second on the auto backend, and relative to the first run."
+    if any(run["data"] != runs[0]["data"] for run in runs):
+        text += "\nThe runs used different images, so their mnist and fashion rows did different work."
+    return text

@@ -1,1 +1,0 @@
-"""What `mlpfast bench` and the tools in benchmarks/ share: workloads, machine facts, the ladder, reports."""
