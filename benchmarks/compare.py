@@ -20,23 +20,6 @@ from mlpfast._bench import MODES, TRAINING, WORKLOADS, Panel, describe, draw_bar
 PLAN = harness.TimingPlan(training_seconds=0.6, inference_seconds=0.045, max_epochs=5)
 QUICK_PLAN = harness.TimingPlan(training_seconds=0.2, inference_seconds=0.025, max_epochs=5)
 UNITS = {"training": ("ms an epoch", 1e3), "inference": ("µs a call", 1e6)}
-# The speed that mlpfast aims at, over the fastest peer's, by batch size.
-TARGETS = {
-    "training": {
-        "mnist": {64: 4},
-        "mnist-narrow": {32: 3},
-        "fashion": {128: 2},
-        "table": {200: 2.5},
-        "surrogate": {64: 2},
-        "wide": {256: 1.35},
-    },
-    "inference": {
-        "mnist": {1: 4, 64: 2, 10_000: 2.5},
-        "table": {1: 4, 64: 2, 10_000: 1.8},
-        "surrogate": {1: 4, 64: 2, 10_000: 1.15},
-        "wide": {1: 1.3, 64: 1.1, 10_000: 1.05},
-    },
-}
 
 
 def engine_times(row: harness.Row) -> dict[str, float]:
@@ -52,9 +35,8 @@ def mode_report(mode: str, rows: list[harness.Row], facts: dict[str, Any]) -> st
         line = {"Workload": row["label"]}
         line |= {title: f"{time:,.{(time < 100) + (time < 10)}f}" for title, time in times.items()}
         if len(times) > 1:
-            target = TARGETS[mode][row["name"]][row["batch"]]
             line["Over fastest peer"] = f"{harness.ratio(row):.2f}x"
-            line["Target"] = f"{target}x {'met' if harness.ratio(row) >= target else 'missed'}"
+            line["Range"] = "{:.2f} to {:.2f}".format(*harness.ratio_range(row))
         gflops = row["dense_equivalent_flops"] / harness.medians(row)[harness.DEFAULT] / 1e9
         line["Dense-equivalent GFLOP/s"] = f"{gflops:,.0f}"
         line["Useful share of peak"] = f"{harness.share_of_peak(row, facts):.1%}"
@@ -81,8 +63,8 @@ def draw(run: dict[str, Any], path: Path) -> None:
         }
     facts = run["machine"]
     note = (
-        f"{facts['cpu']}, {facts['isa']}, threads: {facts['threads']}. float32, medians of {run['rounds']}."
-        " Each peer at the faster of one thread and all."
+        f"{facts['cpu']}, {facts['isa']}, threads: {facts['threads']}. float32,"
+        f" medians of {run['rounds']} fresh processes. Each peer at the faster of one thread and all."
     )
     series = [ENGINES[engine].title for engine in (OURS, *run["versions"])]
     draw_bars(path, "Speed relative to the fastest peer (longer is faster)", note, panels, series)
@@ -102,6 +84,7 @@ def main() -> None:
 
     print(describe(run["machine"]))
     print("Peers:", ", ".join(f"{ENGINES[name].title} {v}" for name, v in run["versions"].items()) or "none")
+    print(f"Medians of {run['rounds']} fresh processes. The range is that of the ratio in single rounds.")
     for mode in MODES:
         if rows := [row for row in run["rows"] if row["mode"] == mode]:
             print(f"\n{mode_report(mode, rows, run['machine'])}")

@@ -4,8 +4,9 @@
   OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE are unset there.
 - Results are checked against NumPy before timing. Inference must give the same outputs. Training runs one
   unshuffled epoch, and must move the logits as NumPy's epoch does, within what rounding can grow to.
-- The engines take turns for five rounds, in a new order each round. Each is warmed up after it wakes, and
-  the median counts.
+- A round times each engine once, in a new order and after a warm-up. The median of five rounds counts.
+  With `fresh_processes`, each round starts new processes: a virtual machine's host moves the cores, and a
+  process's timings are more like each other than like another process's.
 - A training time is a shuffled fit from the first weights, divided by its epochs. Engines that are fast
   enough run several epochs. Building the model and compiling are left out.
 - A peer runs on one thread and on all, and its faster median counts. mlpfast runs with its defaults.
@@ -21,9 +22,10 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import median
@@ -47,6 +49,7 @@ class TimingPlan(NamedTuple):
     training_seconds: float  # the length of one timing
     inference_seconds: float
     max_epochs: int
+    fresh_processes: bool = True  # for each round; otherwise one set of processes runs all the rounds
     drop_beyond: float = float("inf")  # after one round, drop peers this much slower than the fastest peer
 
 
@@ -57,9 +60,11 @@ def make_task(workload: Workload) -> Task:
     return Task(workload, *examples(workload), layers)
 
 
-def reference(task: Task) -> tuple[Array, float]:
+@cache
+def reference(workload: Workload) -> tuple[Array, float]:
     """The result that engines must give, and the size that their errors are measured against."""
-    if task.workload.mode == "inference":
+    task = make_task(workload)
+    if workload.mode == "inference":
         expected = with_numpy.predictor(task, None)(task.X)
         return expected, float(np.linalg.norm(expected))
     model = with_numpy.trainer(task, None)()
@@ -78,21 +83,20 @@ def _wait_until_idle() -> None:
 
 
 def time_workload(
-    workload: Workload, workers: dict[EngineConfig, WorkerProcess], plan: TimingPlan, rounds: int
+    workload: Workload, workers: dict[EngineConfig, WorkerProcess], plan: TimingPlan, rounds: range
 ) -> Row:
-    task = make_task(workload)
-    expected, scale = reference(task)
+    expected, scale = reference(workload)
     _wait_until_idle()
     duration = plan.training_seconds if workload.mode == "training" else plan.inference_seconds
     running = [config for config in workers if workload.mode in ENGINES[config.engine].modes]
     with tempfile.NamedTemporaryFile() as file:
-        pickle.dump(task, file, protocol=5)
+        pickle.dump(make_task(workload), file, protocol=5)
         file.flush()
         results = {c: workers[c].call("load", Path(file.name), duration, plan.max_epochs) for c in running}
     errors = {c: float(np.linalg.norm(results[c] - expected)) / max(scale, 1e-12) for c in running}
 
     timings: dict[EngineConfig, list[float]] = {config: [] for config in running}
-    for round_number in range(rounds):
+    for round_number in rounds:
         for config in random.Random(round_number).sample(running, len(running)):
             timings[config].append(workers[config].call("time"))
         if round_number == 0 and (peers := [timings[c][0] for c in running if c.engine != OURS]):
@@ -125,26 +129,43 @@ def run_comparison(
         sys.exit(f"{error.name} is not installed: pip install '.[peers]', or leave it out with --engines")
     counts = sorted({1, mlpfast.info()["threads"]})
     configs = [DEFAULT, *variants, *(EngineConfig(name, threads) for name in peers for threads in counts)]
-    with ExitStack() as stack:
-        workers = {config: stack.enter_context(closing(WorkerProcess(config))) for config in configs}
-        for worker in workers.values():
-            worker.call("ready")
-        run = {
-            "machine": workers[DEFAULT].call("facts"),
-            "versions": versions,
-            "rounds": args.rounds,
-            "rows": [],
+    rounds = range(args.rounds)
+    run: dict[str, Any] = {"machine": None, "versions": versions, "rounds": args.rounds}
+    repeats = []
+    for these in [range(i, i + 1) for i in rounds] if plan.fresh_processes else [rounds]:
+        with ExitStack() as stack:
+            workers = {config: stack.enter_context(closing(WorkerProcess(config))) for config in configs}
+            for worker in workers.values():
+                worker.call("ready")
+            run["machine"] = run["machine"] or workers[DEFAULT].call("facts")
+            prefix = f"Round {these.stop} of {args.rounds} " if plan.fresh_processes else ""
+            rows = []
+            for number, work in enumerate(workloads, start=1):
+                print(f"{prefix}[{number}/{len(workloads)}] {work.mode}: {work.label}", file=sys.stderr)
+                rows.append(time_workload(work, workers, plan, these))
+            repeats.append(rows)
+    return run | {"rows": [merged(rows) for rows in zip(*repeats, strict=True)]}
+
+
+def merged(rows: Sequence[Row]) -> Row:
+    """One workload's rows from several sets of processes, as one: all their timings, and the worst error."""
+    timings = [
+        same[0]
+        | {
+            "seconds": [seconds for timing in same for seconds in timing["seconds"]],
+            "error": float(np.max([timing["error"] for timing in same])),  # unlike max, it keeps a NaN
         }
-        for number, workload in enumerate(workloads, start=1):
-            print(f"[{number}/{len(workloads)}] {workload.mode}: {workload.label}", file=sys.stderr)
-            run["rows"].append(time_workload(workload, workers, plan, args.rounds))
-    return run
+        for same in zip(*(row["timings"] for row in rows), strict=True)
+    ]
+    return rows[0] | {"timings": timings}
+
+
+def _config(timing: dict[str, Any]) -> EngineConfig:
+    return EngineConfig(timing["engine"], timing["threads"], timing["backend"])
 
 
 def medians(row: Row) -> dict[EngineConfig, float]:
-    return {
-        EngineConfig(t["engine"], t["threads"], t["backend"]): median(t["seconds"]) for t in row["timings"]
-    }
+    return {_config(timing): median(timing["seconds"]) for timing in row["timings"]}
 
 
 def peer_times(row: Row) -> dict[str, float]:
@@ -159,6 +180,14 @@ def peer_times(row: Row) -> dict[str, float]:
 def ratio(row: Row) -> float:
     """mlpfast's speed over the fastest peer's."""
     return min(peer_times(row).values()) / medians(row)[DEFAULT]
+
+
+def ratio_range(row: Row) -> tuple[float, float]:
+    """The lowest and highest ratio in a single round, against the peer that has the best median."""
+    seconds = {_config(timing): timing["seconds"] for timing in row["timings"]}
+    peer = min((config for config in seconds if config.engine != OURS), key=medians(row).__getitem__)
+    ratios = [theirs / own for theirs, own in zip(seconds[peer], seconds[DEFAULT], strict=True)]
+    return min(ratios), max(ratios)
 
 
 def share_of_peak(row: Row, facts: dict[str, Any]) -> float:

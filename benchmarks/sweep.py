@@ -26,7 +26,10 @@ from benchmarks.peers import ENGINES, OURS
 from benchmarks.worker import EngineConfig
 from mlpfast._bench import MODES, Workload, describe
 
-PLAN = harness.TimingPlan(training_seconds=0.025, inference_seconds=0.009, max_epochs=10, drop_beyond=2.5)
+# Loading and compiling every shape again in each round would take far longer than the timings.
+PLAN = harness.TimingPlan(
+    training_seconds=0.025, inference_seconds=0.009, max_epochs=10, fresh_processes=False, drop_beyond=2.5
+)
 
 
 def random_workloads(seed: int, count: int) -> list[Workload]:

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+from collections import Counter
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from benchmarks import compare, harness, sweep
 from benchmarks.peers import with_numpy
 from benchmarks.worker import EngineConfig, environment
-from mlpfast._bench import TRAINING, WORKLOADS, Workload, check_outputs, examples, prepare, save_run
+from mlpfast._bench import TRAINING, Workload, check_outputs, examples, prepare, save_run
 from mlpfast._bench.workloads import data_source
 from mlpfast.cli import bench
 
@@ -175,14 +177,25 @@ def test_a_wrong_result_fails_the_run(error):
 
 def test_an_untrained_network_fails_the_training_check():
     task = harness.make_task(TINY)
-    expected, scale = harness.reference(task)
+    expected, scale = harness.reference(TINY)
     untrained = with_numpy.forward(task.layers, task.X)[-1]
     assert np.linalg.norm(untrained - expected) / scale > harness.TOLERANCE["training"]
 
 
-def test_workers_are_checked_and_timed_in_turn():
+@pytest.mark.parametrize("error", [1.0, float("nan")])
+def test_a_wrong_result_in_a_later_process_fails_the_run(error):
+    rows = [comparison_row(("jax", 1, None, [1], value)) for value in (0, error, 0)]
+    assert len(harness.failed_checks({"rows": [harness.merged(rows)]})) == 1
+
+
+@pytest.mark.parametrize(("fresh_processes", "starts"), [(True, 2), (False, 1)])
+def test_every_round_times_each_engine_once(monkeypatch, fresh_processes, starts):
+    start = Mock(wraps=harness.WorkerProcess)
+    monkeypatch.setattr(harness, "WorkerProcess", start)
     args = harness.argument_parser("").parse_args(["--engines", "numpy", "--rounds", "2"])
-    run = harness.run_comparison([TINY, TINY.for_inference(3)], args, harness.TimingPlan(0.001, 0.001, 2))
+    plan = harness.TimingPlan(0.001, 0.001, 2, fresh_processes)
+    run = harness.run_comparison([TINY, TINY.for_inference(3)], args, plan)
+    assert set(Counter(call.args for call in start.call_args_list).values()) == {starts}
     training, inference = run["rows"]
     assert not harness.failed_checks(run)
     assert (list(harness.peer_times(training)), list(harness.peer_times(inference))) == ([], ["numpy"])
@@ -194,8 +207,15 @@ def test_workers_lose_the_openblas_overrides(monkeypatch):
     assert "OPENBLAS_CORETYPE" not in environment(1)
 
 
-def test_every_workload_has_a_target():
-    assert all(work.batch in compare.TARGETS[work.mode][work.name] for work in WORKLOADS)
+def test_the_comparison_reports_the_ratio_of_medians_and_its_range():
+    row = comparison_row(
+        ("mlpfast", None, None, [1, 2, 4], 0),
+        ("jax", 1, None, [5, 6, 8], 0),
+        ("torch", 1, None, [1, 9, 9], 0),
+    )
+    row |= {"dense_equivalent_flops": 1e9, "useful_flops": 1e9}
+    report = compare.mode_report("training", [row], {"isa": "avx2", "peak_gflops": 100})
+    assert " 3.00x | 2.00 to 5.00 |" in report
 
 
 def test_the_sweep_is_seeded_and_spans_its_ranges():
