@@ -60,7 +60,7 @@ def _contrasts(grey: Array) -> Iterator[Array]:
 
 def _pieces(mask: Array) -> Array:
     """A number from 1 for each connected piece of the mask, and 0 elsewhere."""
-    rows, columns = np.indices(mask.shape) // _CELL
+    rows, columns = np.mgrid[: mask.shape[0], : mask.shape[1]] // _CELL
     cells = np.zeros((rows.max() + 1, columns.max() + 1), bool)
     cells[rows[mask], columns[mask]] = True
     labels, _ = ndimage.label(cells, np.ones((3, 3)))
