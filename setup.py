@@ -22,6 +22,7 @@ FLAGS = [
     *("-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"),
     *os.environ.get("MLPFAST_CFLAGS", "").split(),
 ]
+KERNELS = Path("csrc/kernels/kernels.c")  # compiled once for each instruction set and float type
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
 ISA_FLAGS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
@@ -54,12 +55,12 @@ def vendor_openblas(package: Path) -> None:
 class BuildEngine(build_ext):
     def compile_kernels(self, isa: str, bits: int, extension: Extension) -> list[str]:
         return self.compiler.compile(
-            ["csrc/kernels/table.c"],
+            [str(KERNELS)],
             output_dir=str(Path(self.build_temp, f"{isa}_{bits}")),
             macros=[
                 ("MLP_ISA_HEADER", f'"{isa}.h"'),
                 ("MLP_BITS", str(bits)),
-                ("MLP_TABLE", f"mlp_{isa}_{bits}"),
+                ("MLP_KERNELS", f"mlp_{isa}_{bits}"),
             ],
             extra_postargs=[*FLAGS, *ISA_FLAGS[isa]],
             depends=extension.depends,
@@ -88,7 +89,7 @@ class BuildEngine(build_ext):
 
 engine = Extension(
     "_mlpfast._core",
-    ["mlpfast/_core.pyx", *sorted(map(str, Path("csrc").glob("*.c")))],
+    ["mlpfast/_engine/core.pyx", *sorted(map(str, set(Path("csrc").glob("*/*.c")) - {KERNELS}))],
     include_dirs=["csrc", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
     libraries=["m", "dl"],

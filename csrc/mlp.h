@@ -9,7 +9,7 @@
 typedef enum { MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE, MLP_INTERRUPTED } mlp_status;
 typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
-typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output;
+typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output_function;
 
 #define MLP_ACTIVATIONS(EACH)                                                                                \
     EACH(MLP_IDENTITY)                                                                                       \
@@ -55,19 +55,26 @@ const char *mlp_load_blas(const char *path);
 const char *mlp_blas_version(void);
 const char *mlp_blas_kernel(void);
 /* Float32 multiply-adds that touch no memory, for measuring the peak. Returns the FLOPs done. */
-double mlp_multiply_add_loop(mlp_isa isa, int64_t rounds);
+double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations);
 
-/* ---- The network ---- */
+/* ---- The network: a list of ops over numbered tensors ---- */
 
+typedef enum { MLP_DENSE } mlp_op_kind;
+
+/* Tensor 0 is the network's input, op i writes tensor i + 1, and the last tensor holds the logits. */
 typedef struct {
-    int inputs, outputs;
-    mlp_activation activation; /* MLP_IDENTITY in the last layer */
-    double leak;               /* slope of MLP_LEAKY_RELU below zero */
-    double dropout;            /* share of this layer's outputs dropped in training */
+    mlp_op_kind kind;
+    int source;          /* the tensor that it reads */
+    int inputs, outputs; /* the widths of that tensor and of its own */
+    /* Its epilogue. The last op has MLP_IDENTITY and no dropout. */
+    mlp_activation activation;
+    double leak;    /* slope of MLP_LEAKY_RELU below zero */
+    double dropout; /* share of the outputs dropped in training */
     /* Filled by mlp_lay_out. Offsets and strides count elements of the parameter buffer. */
     bool output_major; /* stored as (outputs, inputs) rather than (inputs, outputs) */
     ptrdiff_t stride, weights, biases;
-} mlp_layer;
+    int buffer; /* which of prediction's buffers holds its tensor; the input is in buffer 0 */
+} mlp_op;
 
 /* scaled = (raw - offset) * scale, column by column. Both NULL for none. */
 typedef struct {
@@ -76,16 +83,19 @@ typedef struct {
 } mlp_scaling;
 
 typedef struct {
-    int n_layers;
-    mlp_layer *layers;
-    mlp_output output;
+    int n_ops;
+    mlp_op *ops;
+    mlp_output_function output;
     mlp_type type;
     mlp_isa isa;
     mlp_backend backend;
     int threads;
     mlp_scaling input_scaling, target_scaling;
-    ptrdiff_t length; /* of the parameter buffer; filled by mlp_lay_out */
     void *parameters; /* aligned to 64 bytes, with zeros in all padding */
+    /* Filled by mlp_lay_out. */
+    ptrdiff_t length; /* of the parameter buffer */
+    int n_buffers;    /* that prediction needs for the tensors */
+    int widest;       /* of the tensors after the input */
 } mlp_network;
 
 void mlp_lay_out(mlp_network *net);
@@ -102,17 +112,17 @@ typedef struct {
     int columns;
     ptrdiff_t row_stride, column_stride; /* in bytes */
     const int64_t *column_offsets;       /* in bytes; replaces column_stride unless NULL */
-    /* Compressed sparse rows unless NULL: `data` then holds the values, with no column twice in a row. */
+    /* CSR unless NULL: `data` then holds the values, with no column twice in a row. */
     const void *row_starts, *column_indices;
     bool wide_indices; /* int64, not int32 */
-} mlp_table;
+} mlp_input_matrix;
 
-/* Whether the first layer should multiply x's compressed rows as they are, rather than spread out. */
-bool mlp_stays_compressed(const mlp_network *net, const mlp_table *x);
+/* Whether x is CSR that the first op multiplies as it is, rather than as dense rows. */
+bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x);
 
 /* Fills five rows of `columns` doubles: minimum, maximum, mean, variance and count of non-zeros, over the
  * listed rows (NULL: the first `count`). */
-mlp_status mlp_column_statistics(double *out, mlp_isa isa, const mlp_table *table, const int64_t *rows,
+mlp_status mlp_column_statistics(double *out, mlp_isa isa, const mlp_input_matrix *x, const int64_t *rows,
                                  int64_t count);
 
 /* What the outputs are compared with. A row's loss is the sum over its outputs. */
@@ -121,37 +131,36 @@ typedef struct {
     const double *parameters; /* for each output: Huber's delta, or the quantile */
     double cap;               /* upper limit on each -log(probability) */
     const int32_t *labels;    /* an output index for each row, or NULL to read `targets` */
-    mlp_table targets;
+    mlp_input_matrix targets;
     double smoothing;
 } mlp_objective;
 
 /* ---- Prediction: reads the network only, so any number of threads may share one ---- */
 
-typedef enum { MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN } mlp_answer;
+typedef enum { MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN } mlp_output_kind;
 
 typedef struct {
-    mlp_answer answer;
-    const int64_t
-        *rows;          /* the row of x for each row of the answer; NULL (always, for MLP_JACOBIAN) for all */
-    int64_t begin, end; /* the rows of the answer that this call fills */
+    mlp_output_kind kind;
+    const int64_t *rows; /* the row of x for each row of `out`; NULL (always, for MLP_JACOBIAN) for all */
+    int64_t begin, end;  /* the rows of `out` that this call fills */
     /* (rows, outputs) of the network's type; (rows) of int64 for MLP_LABELS; (rows, outputs, inputs) for
      * MLP_JACOBIAN. Outputs and Jacobians that a scaling takes part in are doubles. */
     void *out;
-    void *const *hidden;            /* NULL, or an array (rows, width) for each hidden layer */
+    void *const *hidden;            /* NULL, or an array (rows, width) for each op but the last */
     const mlp_objective *objective; /* NULL, or fill `losses` (rows) too */
     void *losses;
 } mlp_request;
 
-/* With MLP_NOT_FINITE, *bad_row is the first row that met a NaN or an infinity in any layer. */
+/* With MLP_NOT_FINITE, *bad_row is the first row that met a NaN or an infinity in any op. */
 mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
-                       const mlp_table *x);
+                       const mlp_input_matrix *x);
 
 /* ---- Training ---- */
 
-typedef enum { MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM } mlp_rule;
+typedef enum { MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM } mlp_optimizer_kind;
 
 typedef struct {
-    mlp_rule rule;
+    mlp_optimizer_kind kind;
     double beta1, beta2; /* beta1 is SGD's momentum */
     bool nesterov;
     double epsilon;
@@ -165,12 +174,16 @@ typedef struct {
 } mlp_optimizer;
 
 typedef struct {
-    const mlp_table *x;
-    const mlp_objective *objective;
+    mlp_input_matrix x;
+    mlp_objective objective;
     const double *row_weights;         /* NULL for ones */
     bool divide_by_batch_weight;       /* rather than by the batch's rows */
     double loss_scale, gradient_scale; /* factors on the reported loss and on its gradient */
-    const int64_t *order;              /* the rows to visit, batch after batch */
+} mlp_dataset;
+
+/* A run of training steps. */
+typedef struct {
+    const int64_t *order; /* the rows to visit, batch after batch */
     int64_t count;
     const double *rates; /* one for each batch */
     bool dropout;
@@ -179,25 +192,26 @@ typedef struct {
     /* Unless NULL, asked now and then inside a very large batch whether to give it up. */
     bool (*interrupted)(void *context);
     void *context;
-} mlp_lesson;
+} mlp_steps;
 
-/* The thread plan and all working memory for batches of up to `batch` rows of tables like `x`, under an
- * optimizer with that many moments. */
-typedef struct mlp_trainer mlp_trainer;
-mlp_trainer *mlp_trainer_new(const mlp_network *net, const mlp_table *x, int64_t batch, int moments);
-void mlp_trainer_free(mlp_trainer *trainer);
-/* How many ways the plan splits a step. */
-int mlp_trainer_tasks(const mlp_trainer *trainer);
-/* How many ways it slices a layer's inputs and its outputs. */
-void mlp_trainer_slices(int parts[2], const mlp_trainer *trainer, int layer);
-/* Runs a step for each batch of lesson->order, without allocating. optimizer->steps counts those completed.
- */
-mlp_status mlp_train(mlp_trainer *trainer, mlp_optimizer *optimizer, const mlp_lesson *lesson);
-/* For buffers laid out like the parameters. Each task takes the part that it updates, which is in its cache.
- * With `to`, copies `from`; without, returns whether `from` is all finite. */
-bool mlp_trainer_scan(mlp_trainer *trainer, void *to, const void *from);
+/* The thread plan and all working memory for training on batches of up to `batch` rows of matrices like `x`,
+ * under an optimizer with that many moments. */
+typedef struct mlp_workspace mlp_workspace;
+mlp_workspace *mlp_workspace_new(const mlp_network *net, const mlp_input_matrix *x, int64_t batch,
+                                 int moments);
+void mlp_workspace_free(mlp_workspace *workspace);
+/* How many workers share a step, and how many ways they split an op's inputs and its outputs. */
+int mlp_planned_workers(const mlp_workspace *workspace);
+void mlp_planned_grid(int parts[2], const mlp_workspace *workspace, int op);
+
+/* Runs the steps without allocating. optimizer->steps counts those completed. */
+mlp_status mlp_train(mlp_workspace *workspace, mlp_optimizer *optimizer, const mlp_dataset *data,
+                     const mlp_steps *steps);
 /* The sum of each batch's loss times its rows, over the steps since this was last asked. */
-double mlp_trainer_take_loss(mlp_trainer *trainer);
+double mlp_take_loss(mlp_workspace *workspace);
+/* For buffers laid out like the parameters. Each worker takes the part that it updates, which is in its
+ * cache. With `to`, copies `from`; without, returns whether `from` is all finite. */
+bool mlp_scan_parameters(const mlp_workspace *workspace, void *to, const void *from);
 
 /* Permutes `items` in a way that depends on `seed` and `draw` alone. */
 void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw);

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._machine import info
+from ._engine import info
 from ._network import MLP
-from ._session import DivergenceError
 from ._settings import SGD, Adam, Cosine, Huber, LeakyReLU, Quantile, Step
+from ._training import DivergenceError
 from ._version import __version__
 
 __all__ = [

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native
+from . import _engine
 from ._checks import choice, fraction, mismatch, whole
 from ._settings import Activation, LeakyReLU
 
@@ -47,7 +47,7 @@ def _each_hidden(name: str, value: object, count: int) -> list[object]:
 def _activation(value: object) -> Activation:
     if isinstance(value, LeakyReLU):
         return value
-    name = choice("activation", value, _native.ACTIVATIONS)
+    name = choice("activation", value, _engine.ACTIVATIONS)
     return LeakyReLU() if name == "leaky_relu" else name
 
 
@@ -56,6 +56,23 @@ def check_dtype(value: Any) -> np.dtype[Any]:
         if isinstance(value, str | type | np.dtype) and np.dtype(value) in (np.float32, np.float64):
             return np.dtype(np.dtype(value).name)
     raise ValueError(mismatch("dtype", '"float32" or "float64"', value))
+
+
+def count_classes(output: str, outputs: int) -> int:
+    """How many labels a row chooses from; 0 for regression and multilabel networks."""
+    return outputs if output == "softmax" else 2 * (output == "sigmoid" and outputs == 1)
+
+
+class Op(NamedTuple):
+    """An entry of the engine's op list: see `mlp_op` in csrc/mlp.h."""
+
+    kind: str
+    source: int
+    inputs: int
+    outputs: int
+    activation: str
+    leak: float
+    dropout: float
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,7 @@ class Architecture:
     ) -> "Architecture":
         widths = check_sizes(sizes)
         hidden = len(widths) - 2
-        kind = choice("output", output, _native.OUTPUT_KINDS)
+        kind = choice("output", output, _engine.OUTPUT_FUNCTIONS)
         if kind == "softmax" and widths[-1] == 1:
             raise ValueError(
                 'a softmax over one output is always 1: pass output="identity" for regression or '
@@ -84,13 +101,9 @@ class Architecture:
 
     @property
     def n_classes(self) -> int:
-        """How many labels a row chooses from; 0 for regression and multilabel networks."""
-        if self.output == "softmax":
-            return self.sizes[-1]
-        return 2 if self.output == "sigmoid" and self.sizes[-1] == 1 else 0
+        return count_classes(self.output, self.sizes[-1])
 
-    def layers(self) -> list[tuple[int, int, str, float, float]]:
-        """Each layer's inputs, outputs, activation, leak and dropout, as the engine takes them."""
+    def ops(self) -> list[Op]:
         kinds = [("leaky_relu", f.slope) if isinstance(f, LeakyReLU) else (f, 0.0) for f in self.activations]
         rows = zip(pairwise(self.sizes), [*kinds, ("identity", 0.0)], [*self.dropouts, 0.0], strict=True)
-        return [(*shape, *kind, dropout) for shape, kind, dropout in rows]
+        return [Op("dense", i, *shape, *kind, dropout) for i, (shape, kind, dropout) in enumerate(rows)]

@@ -73,3 +73,9 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
         return value
     error = ValueError if isinstance(value, str) else TypeError
     raise error(mismatch(name, "one of " + ", ".join(map(repr, options)), value))
+
+
+def require_finite(name: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        place = np.argwhere(~np.isfinite(values))[0]
+        raise ValueError(f"{name} has {values[tuple(place)]} at {place.tolist()}")

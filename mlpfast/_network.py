@@ -10,22 +10,16 @@ import numpy as np
 from . import _checks
 from ._architecture import Architecture, count_parameters
 from ._checks import Array, mismatch
-from ._fit import Course, fit
-from ._inputs import Columns, real_array
-from ._intake import read_lesson
-from ._lesson import evaluate
+from ._data import Columns, Scaling, check_classes, prepare_data, real_array
+from ._engine import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
+from ._inspection import Explanation, Summary, explain
 from ._model import Model
-from ._native import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
 from ._parameters import Gradients, Parameters
-from ._scaling import Scaling
-from ._session import FullBatch
 from ._settings import Activation, Loss, Optimizer, Schedule
-from ._summary import Summary
-from ._targets import check_classes
+from ._training import FitConfig, FullBatch, Objective, evaluate, fit
 
 if TYPE_CHECKING:
-    from ._explain import Explanation
-    from ._files import FilePath
+    from ._io import FilePath
 
 ClassWeight = str | Mapping[Any, float] | Sequence[float] | Array | None
 
@@ -65,7 +59,9 @@ class MLP:
         model = Model(Architecture.checked(sizes, activation, dropout, output, dtype), seed, threads, backend)
         model.standardize = _checks.flag_or_auto("standardize", standardize)
         if classes is not None:
-            model.know(replace(model.knowledge, classes=check_classes(classes, model.architecture)))
+            model.set_schema(
+                replace(model.schema, classes=check_classes(classes, model.architecture.n_classes))
+            )
         model.draw_weights()
         self._model = model
 
@@ -134,23 +130,28 @@ class MLP:
     @property
     def classes(self) -> Array | None:
         """The labels in the order of `predict_proba`'s columns; None until a classifier knows them."""
-        classes = self._model.knowledge.classes
+        classes = self._model.schema.classes
         return None if classes is None else classes.copy()
 
     @property
     def columns(self) -> Columns | None:
         """The column names of the first DataFrame that the network was fitted on."""
-        return self._model.knowledge.columns
+        return self._model.schema.columns
+
+    @property
+    def example_shape(self) -> tuple[int, ...] | None:
+        """The shape of one example in the first fit, if it was an image."""
+        return self._model.schema.example_shape
 
     @property
     def input_scaling(self) -> Scaling | None:
         """The first layer sees `(X - offset) * scale`."""
-        return self._model.knowledge.input_scaling
+        return self._model.schema.input_scaling
 
     @property
     def target_scaling(self) -> Scaling | None:
         """The last layer is trained to give `(y - offset) * scale`."""
-        return self._model.knowledge.target_scaling
+        return self._model.schema.target_scaling
 
     @property
     def history(self) -> dict[str, list[float]]:
@@ -204,21 +205,9 @@ class MLP:
         if not (callback is None or callable(callback)):
             raise TypeError(mismatch("callback", "a function that takes the network", callback))
         after_epoch = None if callback is None else functools.partial(callback, self)
-        course = Course(epochs, batch_size, optimizer, schedule, shuffle, patience, after_epoch, progress)
-        try:
-            fit(
-                self._model,
-                X,
-                y,
-                course,
-                validation,
-                loss=loss,
-                sample_weight=sample_weight,
-                class_weight=class_weight,
-                smoothing=label_smoothing,
-            )
-        finally:
-            self._model.spare_trainer = None
+        settings = epochs, schedule, patience, after_epoch, progress
+        config = FitConfig(batch_size, optimizer, loss, label_smoothing, shuffle, *settings)
+        fit(self._model, config, X, y, sample_weight, class_weight, validation)
         return self
 
     def partial_fit(
@@ -236,19 +225,8 @@ class MLP:
         validation: float | Sequence[Any] | None = None,
     ) -> Self:
         """One pass over a chunk of a stream. Its weights count against those of the chunks before."""
-        course = Course(1, batch_size, optimizer, None, shuffle, None, None, False)
-        fit(
-            self._model,
-            X,
-            y,
-            course,
-            validation,
-            loss=loss,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            smoothing=label_smoothing,
-            streams=True,
-        )
+        config = FitConfig(batch_size, optimizer, loss, label_smoothing, shuffle, streams=True)
+        fit(self._model, config, X, y, sample_weight, class_weight, validation)
         return self
 
     def gradients(
@@ -264,9 +242,8 @@ class MLP:
         """The gradient of the mean loss over all of X, without dropout. The network does not change."""
         model = self._model
         with model.reading():
-            batch = FullBatch(
-                model, read_lesson(model, X, y, loss, sample_weight, class_weight, label_smoothing)
-            )
+            data = prepare_data(model.architecture, model.schema, X, y, sample_weight, class_weight)[0]
+            batch = FullBatch(model, data.normalized(), Objective.checked(model, loss, label_smoothing))
             value = batch.compute()
         gradients = Gradients(*model.engine.views(batch.gradient))
         gradients.loss = value
@@ -279,13 +256,13 @@ class MLP:
         model = self._model
         shape = model.architecture
         if shape.output == "softmax":
-            indices = model.answer(X, LABELS)
+            indices = model.predict(X, LABELS)
         elif shape.output == "sigmoid":
-            indices = (model.answer(X, LOGITS) > 0).astype(np.int64)
+            indices = (model.predict(X, LOGITS) > 0).astype(np.int64)
             if shape.sizes[-1] == 1:
                 indices = indices[..., 0]
         else:
-            values = model.answer(X, OUTPUTS)
+            values = model.predict(X, OUTPUTS)
             if shape.sizes[-1] > 1:
                 return values
             return values.ravel() if values.ndim == 2 else values[0]
@@ -295,19 +272,19 @@ class MLP:
         """Probabilities (n, classes), or (n, outputs) for multilabel."""
         model = self._model
         if model.architecture.output == "softmax":
-            return model.answer(X, OUTPUTS)
+            return model.predict(X, OUTPUTS)
         self._require_sigmoid("predict_proba")
-        yes = model.answer(X, OUTPUTS)
+        yes = model.predict(X, OUTPUTS)
         return np.concatenate([1 - yes, yes], axis=-1) if self.sizes[-1] == 1 else yes
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, finite however extreme the logits."""
         model = self._model
         if model.architecture.output == "softmax":
-            return model.answer(X, LOG_OUTPUTS)
+            return model.predict(X, LOG_OUTPUTS)
         self._require_sigmoid("predict_log_proba")
         with model.reading():
-            yes = model.answer(X, LOG_OUTPUTS)
+            yes = model.predict(X, LOG_OUTPUTS)
             return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.sizes[-1] == 1 else yes
 
     def _require_sigmoid(self, method: str) -> None:
@@ -318,19 +295,19 @@ class MLP:
 
     def logits(self, X: Any) -> Array:
         """The last layer's Z, (n, outputs), before the output function and any target scaling is undone."""
-        return self._model.answer(X, LOGITS)
+        return self._model.predict(X, LOGITS)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy (for multilabel, of whole rows), or R² averaged over the targets."""
-        with self._model.reading():
-            lesson = read_lesson(self._model, X, y, None, sample_weight, None, 0.0)
-            return evaluate(self._model, lesson, with_loss=False)[1]
+        model = self._model
+        with model.reading():
+            data = prepare_data(model.architecture, model.schema, X, y, sample_weight)[0]
+            return evaluate(model, data.normalized())[1]
 
     def activations(self, X: Any) -> list[Array]:
         """The outputs (n, width) of each hidden layer, without dropout."""
         x = self._model.read(X)
-        hidden = [np.empty((len(x), width), self.dtype) for width in self.sizes[1:-1]]
-        self._model.predict(x, LABELS, hidden=hidden)
+        hidden = self._model.activations(x)
         return [values[0] for values in hidden] if x.single else hidden
 
     def jacobian(self, X: Any) -> Array:
@@ -338,13 +315,11 @@ class MLP:
 
         A classifier's outputs are its probabilities.
         """
-        return self._model.answer(X, JACOBIAN)
+        return self._model.predict(X, JACOBIAN)
 
-    def explain(self, x: Any, layer: int = 0, unit: int = 0) -> "Explanation":
+    def explain(self, x: Any, layer: int = 0, unit: int = 0) -> Explanation:
         """Split one neuron's score on one example into what each of its inputs adds, and the bias."""
-        from ._explain import explain
-
-        return explain(self, x, layer, unit)
+        return explain(self._model, x, layer, unit)
 
     # Files and other libraries. Their modules load on first use.
 
@@ -356,26 +331,31 @@ class MLP:
 
     def save(self, path: "FilePath") -> None:
         """Write the network and its training state to one safetensors file, atomically."""
-        from ._state import save
+        from . import _io
 
-        save(self._model, path)
+        _io.write_model_file(path, "mlp", *_io.to_state(self._model))
 
     @classmethod
     def load(cls, path: "FilePath", *, threads: int | None = None, backend: str = "auto") -> Self:
         """Read a file that `save` wrote. No code in it can run."""
-        from ._state import load
+        from . import _io
 
-        return cls._holding(load(path, threads, backend))
+        return cls._holding(_io.load_model_file(path, "mlp", _io.from_state, threads, backend))
 
     def __getstate__(self) -> dict[str, Any]:
-        from ._state import to_pickle
+        """Unlike a file, a pickle or a copy keeps the threads and the backend that were asked for."""
+        from . import _io
 
-        return {**vars(self), "_model": to_pickle(self._model)}
+        model = self._model
+        state = _io.FORMAT_VERSION, *_io.to_state(model), model.asked_threads, model.backend
+        return {**vars(self), "_model": state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from ._state import from_pickle
+        from . import _io
 
-        vars(self).update(state, _model=from_pickle(state["_model"]))
+        version, *model = state["_model"]
+        _io.require_known_version("the pickled network", version)
+        vars(self).update(state, _model=_io.from_state(*model))
 
     @classmethod
     def from_torch(cls, module: Any, *, output: str | None = None, **options: Any) -> Self:
@@ -384,35 +364,35 @@ class MLP:
         Raw logits import as output="identity", so `predict` returns them; output="softmax" adds one on top.
         `options` are the constructor's classes, dtype, seed, threads and backend.
         """
-        from ._convert.from_torch import read
+        from ._io import from_torch
 
-        return cls._holding(read(module).build(output, **options))
+        return cls._holding(from_torch.read(module).build(output, **options))
 
     @classmethod
     def from_sklearn(cls, model: Any, *, output: str | None = None, **options: Any) -> Self:
         """A copy of a fitted MLP, alone or behind scalers in a Pipeline. See `from_torch` for the options."""
-        from ._convert.from_sklearn import read
+        from ._io import from_sklearn
 
-        return cls._holding(read(model).build(output, **options))
+        return cls._holding(from_sklearn.read(model).build(output, **options))
 
     @classmethod
     def from_onnx(cls, path: Any, *, output: str | None = None, **options: Any) -> Self:
         """The MLP in an ONNX file or `onnx.ModelProto`. See `from_torch` for the options."""
-        from ._convert.from_onnx import read
+        from ._io import onnx
 
-        return cls._holding(read(path).build(output, **options))
+        return cls._holding(onnx.read(path).build(output, **options))
 
     def to_onnx(self, path: "FilePath", *, input_dtype: Any = None) -> None:
         """Write a graph from "X" to "output": a classifier's `predict_proba`, or else `predict`.
 
         `input_dtype` defaults to the network's, or to float64 if the input scaling has a far offset.
         """
-        from ._convert.to_onnx import write
+        from ._io import onnx
 
-        write(self._model, path, input_dtype)
+        onnx.write(self._model, path, input_dtype)
 
     def to_c(self, path: "FilePath", *, name: str = "mlp", input_dtype: Any = None) -> None:
         """Write one C99 file whose function `<name>_predict` computes what `to_onnx`'s graph does."""
-        from ._convert.to_c import write
+        from ._io import to_c
 
-        write(self._model, path, name, input_dtype)
+        to_c.write(self._model, path, name, input_dtype)

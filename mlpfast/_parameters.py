@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from ._checks import Array, mismatch
-from ._inputs import real_array
+from ._data import real_array
 
 
 class Parameters(Sequence[Array]):

@@ -34,13 +34,9 @@ class SGD:
     def n_moments(self) -> int:
         return int(self.momentum > 0)
 
-    def rule(self) -> dict[str, Any]:
-        return {
-            "kind": "sgd",
-            "beta1": self.momentum,
-            "nesterov": self.nesterov,
-            "coupled_decay": self.weight_decay,
-        }
+    def engine_settings(self) -> dict[str, Any]:
+        settings = {"beta1": self.momentum, "nesterov": self.nesterov, "coupled_decay": self.weight_decay}
+        return {"kind": "sgd", **settings}
 
 
 def _betas(name: str, value: object) -> tuple[float, float]:
@@ -65,15 +61,9 @@ class Adam:
     def n_moments(self) -> int:
         return 2
 
-    def rule(self) -> dict[str, Any]:
-        beta1, beta2 = self.betas
-        return {
-            "kind": "adam",
-            "beta1": beta1,
-            "beta2": beta2,
-            "epsilon": self.eps,
-            "decoupled_decay": self.weight_decay,
-        }
+    def engine_settings(self) -> dict[str, Any]:
+        betas = dict(zip(("beta1", "beta2"), self.betas, strict=True))
+        return {"kind": "adam", **betas, "epsilon": self.eps, "decoupled_decay": self.weight_decay}
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,17 @@ cd "$(dirname "$0")/.."
 # Away from the checkout, so that Python finds the installed package.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp -r csrc tests "$work"
+cp -r csrc tests pyproject.toml "$work"
 cd "$work"
 export OPENBLAS_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 unset OPENBLAS_CORETYPE # it would force kernels that the emulated CPU lacks
 python=$(python -c 'import sys; print(sys.executable)')
 
-python -m pytest -q tests/on_aarch64.py
+DRIVER_CC=aarch64-linux-gnu-gcc DRIVER_EMULATOR="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
+    python -m pytest -q tests/_engine/test_c_driver.py
 for entry in "Haswell avx2" "Nehalem portable"; do
     read -r cpu isa <<<"$entry"
     emulated=(qemu-x86_64 -cpu "$cpu,check=off" "$python")
     "${emulated[@]}" -c "import mlpfast; info = mlpfast.info(); print(info); assert info['isa'] == '$isa'"
-    "${emulated[@]}" -m pytest -q tests/test_kernels.py -k "$isa and not naive and (compressed or soft or accura)"
+    "${emulated[@]}" -m pytest -q tests/_engine/test_kernels.py -k "$isa and not naive and (csr or soft or accura)"
 done

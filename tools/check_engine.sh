@@ -20,11 +20,11 @@ build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build
 # A sanitizer's report must get past pytest's capture.
 run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
 
-engine_tests=(tests/test_{kernels,thread_plans,pool,guard_pages,dropout,inputs,scaling,overflow,weighting}.py)
-engine_tests+=(--deselect tests/test_scaling.py::test_mnist)
+engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py tests/_data/test_{inputs,scaling}.py)
+engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py --deselect tests/_data/test_scaling.py::test_mnist)
 level=-O1
 if [ -n "$quick" ]; then
-    engine_tests=(tests/test_{thread_plans,pool,guard_pages}.py -k "random_networks or guard or callers")
+    engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py -k "random_networks or guard or callers")
     level=-O0
 fi
 
@@ -38,7 +38,7 @@ address)
 thread)
     build -Og -g1 -fsanitize=thread
     TSAN_OPTIONS=halt_on_error=1 runtime=$(gcc -print-file-name=libtsan.so) \
-        run tests/test_pool.py ${quick:+-k "not 16"}
+        run tests/_engine/test_pool.py ${quick:+-k "not 16"}
     ;;
 clang)
     CC=clang LDSHARED="clang -shared" build
@@ -46,7 +46,7 @@ clang)
     ;;
 coverage)
     build -Og --coverage
-    run "${engine_tests[@]}" tests/test_{machine,regression,validation}.py \
+    run "${engine_tests[@]}" tests/_engine/test_machine.py tests/_training/test_{regression,validation}.py \
         -k "not (test_steps or each_edge or real_threads or repeat_their or rows_so_wide)"
     find objects -name '*.gcda' -print0 | xargs -0 gcov --json-format --stdout | python "$tools/c_coverage.py"
     ;;

@@ -20,18 +20,18 @@ FAULTS = [
     ("kernels/activations.h", "0.3989422804014327", "0.3989"),
     ("kernels/losses.h", "1 - parameter", "parameter"),
     ("kernels/csr.h", "input < inputs.end", "input < inputs.end - 1"),
-    ("step.c", "s->round->rows_before ? MLP_ADD : MLP_STORE", "MLP_STORE"),
-    ("train.c", "steps_before + 1", "steps_before + 2"),
-    ("trainer.c", "l > 0 && sliced", "l > 1 && sliced"),
-    ("pool.c", "task < j->tasks", "task < j->workers"),
+    ("exec/op_list.c", "p->rows_before ? MLP_ADD : MLP_STORE", "MLP_STORE"),
+    ("exec/optimizer.c", "steps_before + 1", "steps_before + 2"),
+    ("ops/dense_parallel.c", "op->source ? MLP_BARRIER : MLP_DONE", "MLP_DONE"),
+    ("platform/pool.c", "task < j->tasks", "task < j->threads"),
 ]
 TESTS = [
-    "tests/test_thread_plans.py::test_random_networks",
-    "tests/test_guard_pages.py::test_rows_read_in_place",
-    "tests/test_kernels.py::test_compressed_rows",
-    "tests/test_pool.py::test_callers_compete_for_a_pool_that_falls_asleep",
-    "tests/test_thread_plans.py::test_steps[[20, 33, 3]-4097-1.0-2]",
-    "tests/test_thread_plans.py::test_steps[[47, 257, 513, 5]-17-1.0-3]",
+    "tests/_engine/test_thread_plans.py::test_random_networks",
+    "tests/_engine/test_guard_pages.py::test_rows_read_in_place",
+    "tests/_engine/test_kernels.py::test_csr_rows",
+    "tests/_engine/test_pool.py::test_callers_compete_for_a_pool_that_falls_asleep",
+    "tests/_engine/test_thread_plans.py::test_steps[[20, 33, 3]-4097-1.0-2]",
+    "tests/_engine/test_thread_plans.py::test_steps[[47, 257, 513, 5]-17-1.0-3]",
 ]
 HEADER = """#define _GNU_SOURCE
 #include <stdlib.h>

@@ -8,37 +8,37 @@
 /* max(z, 0), but NaN for minus infinity. */
 INLINE vec relu(vec z) { return z - vmin(z, vzero()); }
 
-INLINE vec activate(vec *slope, vec z, const mlp_activation activation, real leak) {
+INLINE vec activate(vec *derivative, vec z, const mlp_activation activation, real leak) {
     const vec one = vsplat(1), nan_unless_finite = z - z;
     vec a = z, bell;
     switch (activation) {
-    case MLP_IDENTITY: *slope = one; break;
+    case MLP_IDENTITY: *derivative = one; break;
     case MLP_RELU:
         a = relu(z);
-        *slope = vwhere(z > 0, one);
+        *derivative = vwhere(z > 0, one);
         break;
     case MLP_LEAKY_RELU:
-        *slope = vselect(z > 0, one, vsplat(leak));
-        a = z * *slope;
+        *derivative = vselect(z > 0, one, vsplat(leak));
+        a = z * *derivative;
         break;
     case MLP_TANH:
         a = vtanh(z) + nan_unless_finite;
-        *slope = vfma(-a, a, one);
+        *derivative = vfma(-a, a, one);
         break;
     case MLP_SIGMOID:
         a = vsigmoid(z) + nan_unless_finite;
-        *slope = a * (1 - a);
+        *derivative = a * (1 - a);
         break;
     case MLP_GELU: {
         vec below = vnormal_cdf(&bell, z);
         a = z * below;
-        *slope = vfma(z * bell, vsplat((real)0.3989422804014327), below);
+        *derivative = vfma(z * bell, vsplat((real)0.3989422804014327), below);
         break;
     }
     case MLP_SILU: {
         vec gate = vsigmoid(z);
         a = z * gate;
-        *slope = vfma(a, 1 - gate, gate);
+        *derivative = vfma(a, 1 - gate, gate);
         break;
     }
     }

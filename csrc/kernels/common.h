@@ -2,8 +2,8 @@
 #ifndef MLP_KERNELS_COMMON_H
 #define MLP_KERNELS_COMMON_H
 
-#include "../kernels.h"
 #include "../simd/functions.h"
+#include "kernels.h"
 
 enum { LINE_ELEMENTS = MLP_LINE / sizeof(real) };
 

@@ -17,8 +17,7 @@ INLINE void dot_step(vec *c, const int rows, const int columns, const real *cons
 
 /* Fills `columns` columns of a block from j on. A tile that overhangs an edge repeats the last row or column.
  */
-INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block, const mlp_product *p,
-                      int j) {
+INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block, const mlp_gemm *p, int j) {
     const int k = p->k, sums = rows * columns, group = sums < LANES ? sums : LANES;
     const real *a[8], *b[8];
     UNROLL
@@ -41,7 +40,7 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
     }
 }
 
-NOINLINE void multiply_by_dots(const mlp_epilogue *e, const mlp_product *p, void *scratch) {
+NOINLINE void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
     for (int column = 0; column < p->n; column += DOT_COLUMNS)
         for (int row = 0; row < p->m; row += DOT_ROWS) {
             const int rows = mlp_min(DOT_ROWS, p->m - row), columns = mlp_min(DOT_COLUMNS, p->n - column);
@@ -53,7 +52,7 @@ NOINLINE void multiply_by_dots(const mlp_epilogue *e, const mlp_product *p, void
             for (; columns - j > 2; j += 4) dot_tiles(DOT_SUMS / 4, 4, &block, p, j);
             if (columns - j == 2) dot_tiles(DOT_SUMS / 2, 2, &block, p, j);
             if (columns - j == 1) dot_tiles(8, 1, &block, p, j);
-            finish(e, &block);
+            apply_epilogue(e, &block);
         }
 }
 

@@ -37,11 +37,11 @@ INLINE double element(const char *p, const mlp_type type) {
     return 0;
 }
 
-INLINE double table_element(const mlp_table *table, const char *p) {
+INLINE double input_element(const mlp_input_matrix *x, const char *p) {
     char reversed[sizeof(long double)];
-    if (table->swapped)
-        for (int i = 0; i < table->item; i++) reversed[i] = p[table->item - 1 - i];
-    return element(table->swapped ? reversed : p, table->type);
+    if (x->swapped)
+        for (int i = 0; i < x->item; i++) reversed[i] = p[x->item - 1 - i];
+    return element(x->swapped ? reversed : p, x->type);
 }
 
 /* In doubles, so that a large offset costs a float32 network no precision. */

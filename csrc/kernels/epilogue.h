@@ -1,4 +1,4 @@
-/* Epilogues: what turns a product's sums into activations, deltas or new weights (see mlp_finish). */
+/* Epilogues: what turns a GEMM's sums into activations, deltas or new weights (see mlp_epilogue_kind). */
 #pragma once
 #include "activations.h"
 #include "updates.h"
@@ -8,7 +8,8 @@
     CASE(MLP_STORE) CASE(MLP_ADD) CASE(MLP_BIAS) CASE(MLP_BIAS_RELU) CASE(MLP_GATE) CASE(MLP_DESCEND)
 
 /* `extra` points to this vector's bias or gate. */
-INLINE void finish_simply(const mlp_finish kind, real *out, const real *extra, vec minus_rate, vec c) {
+INLINE void simple_epilogue(const mlp_epilogue_kind kind, real *out, const real *extra, vec minus_rate,
+                            vec c) {
     switch (kind) {
     case MLP_ADD: c += vload(out); break;
     case MLP_BIAS: c += vload(extra); break;
@@ -21,12 +22,12 @@ INLINE void finish_simply(const mlp_finish kind, real *out, const real *extra, v
     vstore(out, c);
 }
 
-INLINE mlp_matrix extras_of(const mlp_finish kind, const mlp_epilogue *e) {
+INLINE mlp_matrix extras_of(const mlp_epilogue_kind kind, const mlp_epilogue *e) {
     if (kind == MLP_BIAS || kind == MLP_BIAS_RELU) return (mlp_matrix){(void *)e->bias, 0};
     return kind == MLP_GATE ? (mlp_matrix){e->first, e->out.stride} : e->out;
 }
 
-INLINE vec minus_rate_of(const mlp_finish kind, const mlp_epilogue *e) {
+INLINE vec minus_rate_of(const mlp_epilogue_kind kind, const mlp_epilogue *e) {
     return kind == MLP_DESCEND ? vsplat((real)-e->update->rate) : vzero();
 }
 
@@ -38,38 +39,38 @@ INLINE vec block_sum(const mlp_block *block, int i, int j) {
     return j + LANES <= block->columns ? sum : vwhere(vfirst(block->columns - j), sum);
 }
 
-INLINE void finish_simple_block(const mlp_finish kind, const mlp_epilogue *e, const mlp_block b) {
+INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
     const mlp_matrix out = e->out, extras = extras_of(kind, e);
     const vec minus_rate = minus_rate_of(kind, e);
     for (int i = 0; i < b.rows; i++)
         for (int j = 0; j < b.columns; j += LANES)
-            finish_simply(kind, at(out, b.row + i, b.column + j), at(extras, b.row + i, b.column + j),
-                          minus_rate, block_sum(&b, i, j));
+            simple_epilogue(kind, at(out, b.row + i, b.column + j), at(extras, b.row + i, b.column + j),
+                            minus_rate, block_sum(&b, i, j));
 }
 
 INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *epilogue, const mlp_block b) {
     const mlp_epilogue e = *epilogue;
-    const real leak = (real)e.layer->leak, dropout = (real)e.layer->dropout;
+    const real leak = (real)e.op->leak, dropout = (real)e.op->dropout;
     const vec boost = vsplat(e.drops ? 1 / (1 - dropout) : 1);
     for (int i = 0; i < b.rows; i++) {
         const uint32_t row_key = e.drops ? (uint32_t)mlp_hash(e.dropout_key + (uint64_t)(b.row + i)) : 0;
         for (int j = 0; j < b.columns; j += LANES) {
             const ptrdiff_t place = (b.row + i) * e.out.stride + b.column + j;
-            vec slope = vzero(), z = block_sum(&b, i, j) + vload((const real *)e.bias + b.column + j);
-            vec a = activate(&slope, z, activation, leak);
+            vec derivative = vzero(), z = block_sum(&b, i, j) + vload((const real *)e.bias + b.column + j);
+            vec a = activate(&derivative, z, activation, leak);
             if (e.drops) {
                 vec kept = vwhere(uniform(row_key, b.column + j) >= dropout, boost);
                 a *= kept;
-                slope *= kept;
+                derivative *= kept;
             }
             vstore((real *)e.out.data + place, j + LANES <= b.columns ? a : vwhere(vfirst(b.columns - j), a));
-            if (e.first) vstore((real *)e.first + place, slope);
+            if (e.first) vstore((real *)e.first + place, derivative);
         }
     }
 }
 
-INLINE void update_block(const mlp_finish kind, const mlp_epilogue *e, const mlp_block b) {
-    const rule r = rule_from(e->update);
+INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
+    const update_constants r = constants_of(e->update);
     real *const parameters = e->out.data, *const first = e->first, *const second = e->second;
     const ptrdiff_t stride = e->out.stride;
     vec squares = vzero();
@@ -86,17 +87,17 @@ INLINE void update_block(const mlp_finish kind, const mlp_epilogue *e, const mlp
 }
 
 /* The switches stand outside the loops, so that each loop is compiled for one case. */
-NOINLINE void finish(const mlp_epilogue *e, const mlp_block *block) {
+NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
     switch (e->kind) {
 #define CASE(kind)                                                                                           \
-    case kind: finish_simple_block(kind, e, *block); break;
+    case kind: simple_epilogue_block(kind, e, *block); break;
         SIMPLE_KINDS(CASE)
         CASE(MLP_MULTIPLY)
 #undef CASE
     case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block); break;
     case MLP_ADAM_STEP: update_block(MLP_ADAM_STEP, e, *block); break;
     case MLP_ACTIVATE:
-        switch (e->layer->activation) {
+        switch (e->op->activation) {
 #define CASE(activation)                                                                                     \
     case activation: activate_block(activation, e, *block); break;
             MLP_ACTIVATIONS(CASE)

@@ -16,7 +16,7 @@ INLINE void convert_run(real *restrict out, const char *restrict in, const mlp_t
     }
 }
 
-INLINE void convert_rows(mlp_matrix out, const mlp_table *x, const mlp_type type, const int item,
+INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data;
     const ptrdiff_t stride = x->row_stride;
@@ -24,7 +24,7 @@ INLINE void convert_rows(mlp_matrix out, const mlp_table *x, const mlp_type type
         convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
 }
 
-static void gather(mlp_matrix out, const mlp_table *x, const mlp_scaling *scaling, mlp_rows rows,
+static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,
                    mlp_range columns) {
     if (mlp_has_contiguous_rows(x) && !x->swapped) switch (x->type) {
         case MLP_F32: convert_rows(out, x, MLP_F32, 4, *scaling, rows, columns); return;
@@ -42,7 +42,7 @@ static void gather(mlp_matrix out, const mlp_table *x, const mlp_scaling *scalin
         const char *in = x->data + mlp_row(rows, i) * x->row_stride;
         for (int j = columns.begin; j < columns.end; j++) {
             const ptrdiff_t offset = x->column_offsets ? x->column_offsets[j] : j * x->column_stride;
-            *at(out, i, j - columns.begin) = scaled(table_element(x, in + offset), scaling, j);
+            *at(out, i, j - columns.begin) = scaled(input_element(x, in + offset), scaling, j);
         }
     }
 }

@@ -19,28 +19,28 @@ static void targets(mlp_matrix out, void *parameters, const mlp_objective *objec
         ((real *)parameters)[j] = (real)objective->parameters[j];
 }
 
-INLINE vec elementwise_loss(vec *slope, const mlp_loss loss, vec z, vec t, vec parameter, vec cap) {
+INLINE vec elementwise_loss(vec *derivative, const mlp_loss loss, vec z, vec t, vec parameter, vec cap) {
     const vec error = z - t, one = vsplat(1);
     switch (loss) {
     case MLP_BINARY_CROSS_ENTROPY: {
         const vec shared = vsoftplus(-vabs(z));
-        *slope = vsigmoid(z) - t;
+        *derivative = vsigmoid(z) - t;
         return t * vmin(cap, vmax(vzero(), -z) + shared) + (1 - t) * vmin(cap, vmax(vzero(), z) + shared);
     }
-    case MLP_ABSOLUTE: *slope = vwhere(error > 0, one) - vwhere(error < 0, one); return vabs(error);
+    case MLP_ABSOLUTE: *derivative = vwhere(error > 0, one) - vwhere(error < 0, one); return vabs(error);
     case MLP_HUBER:
-        *slope = vmin(parameter, vmax(-parameter, error));
-        return *slope * (error - *slope * (real)0.5);
+        *derivative = vmin(parameter, vmax(-parameter, error));
+        return *derivative * (error - *derivative * (real)0.5);
     case MLP_QUANTILE:
-        *slope = vwhere(error > 0, 1 - parameter) - vwhere(error < 0, parameter);
-        return *slope * error;
+        *derivative = vwhere(error > 0, 1 - parameter) - vwhere(error < 0, parameter);
+        return *derivative * error;
     case MLP_POISSON: {
         /* Half the deviance, so that a perfect fit scores zero. */
         const vec mean = vexp(z);
-        *slope = mean - t;
-        return vfma(t, vlog(vmax(vsplat(REAL_MIN), t)) - z, *slope);
+        *derivative = mean - t;
+        return vfma(t, vlog(vmax(vsplat(REAL_MIN), t)) - z, *derivative);
     }
-    default: *slope = error + error; return error * error;
+    default: *derivative = error + error; return error * error;
     }
 }
 
@@ -57,18 +57,18 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
         if (kind == MLP_CROSS_ENTROPY)
             prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), count, columns);
         for (int i = 0; i < LANES; i++) {
-            vec sum = vzero(), slope, value;
+            vec sum = vzero(), derivative, value;
             for (int j = 0, row = first + i; i < count && j < columns; j += LANES) {
                 const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
                 if (kind == MLP_CROSS_ENTROPY) {
-                    slope = vload(at(dz, row, j)) * s.inverse[i] - t;
+                    derivative = vload(at(dz, row, j)) * s.inverse[i] - t;
                     value = t * vmin(cap, -log_softmax(&s, i, logit));
                 } else {
-                    value =
-                        elementwise_loss(&slope, kind, logit, t, vload((const real *)parameters + j), cap);
+                    value = elementwise_loss(&derivative, kind, logit, t, vload((const real *)parameters + j),
+                                             cap);
                 }
                 const ivec inside = vfirst(columns - j);
-                vstore(at(dz, row, j), vwhere(inside, slope * (real)(factors ? factors[row] : factor)));
+                vstore(at(dz, row, j), vwhere(inside, derivative * (real)(factors ? factors[row] : factor)));
                 sum += vwhere(inside, value);
             }
             sums[i] = sum;

@@ -13,7 +13,7 @@ static mlp_matrix along_k(real *copy, mlp_matrix stored, bool lies_along_k, int 
     return (mlp_matrix){copy, depth};
 }
 
-static void multiply_naive(const mlp_epilogue *e, const mlp_product *p, void *scratch) {
+static void gemm_naive(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
     real *const c = scratch, *const a_copy = c + NAIVE_SIDE * NAIVE_SIDE;
     real *const b_copy = a_copy + NAIVE_SIDE * NAIVE_DEPTH;
     for (int row = 0; row < p->m; row += NAIVE_SIDE)
@@ -31,6 +31,6 @@ static void multiply_naive(const mlp_epilogue *e, const mlp_product *p, void *sc
                         c[i * NAIVE_SIDE + j] += sum;
                     }
             }
-            finish(e, &(mlp_block){{c, NAIVE_SIDE}, row, column, rows, columns, 1, 0});
+            apply_epilogue(e, &(mlp_block){{c, NAIVE_SIDE}, row, column, rows, columns, 1, 0});
         }
 }

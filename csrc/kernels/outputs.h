@@ -1,4 +1,4 @@
-/* From logits to answers. Softmax takes LANES rows at a time, so that their reductions share shuffles. */
+/* From logits to outputs. Softmax takes LANES rows at a time, so that their reductions share shuffles. */
 #pragma once
 #include "common.h"
 
@@ -92,7 +92,8 @@ static void softmax(mlp_matrix out, mlp_matrix z, int rows, int columns, bool lo
 }
 
 /* May overwrite z. */
-static void outputs(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output output, bool logarithm) {
+static void outputs(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output_function output,
+                    bool logarithm) {
     if (output == MLP_SOFTMAX_OUT) {
         softmax(out, z, rows, columns, logarithm);
         return;
@@ -135,7 +136,8 @@ static void widen(double *out, mlp_matrix in, int rows, int columns, const doubl
         }
 }
 
-static void output_slopes(mlp_matrix y, int rows, int columns, mlp_output output, int64_t first) {
+static void output_derivatives(mlp_matrix y, int rows, int columns, mlp_output_function output,
+                               int64_t first) {
     for (int i = 0; i < rows; i++) {
         real *row = at(y, i, 0);
         const int chosen = (int)((first + i) % columns);

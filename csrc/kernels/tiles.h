@@ -8,8 +8,8 @@
 
 enum {
     DENSE_VECTORS = REGISTERS == 32 ? 4 : 3,
-    SPARSE_VECTORS = 8, /* enough independent sums to hide the latency of two FMA units */
-    FMAS_PER_WISH = 32, /* about the pace at which memory delivers lines */
+    SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
+    FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
@@ -25,11 +25,11 @@ typedef struct {
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     bool first, last;        /* among those blocks */
-    bool fetches_for_update;
-    mlp_wishes *wishes;
+    bool prefetches_for_update;
+    mlp_prefetch_queue *prefetch;
 } panel;
 
-INLINE void fetch_wishes(mlp_wishes *w, int lines) {
+INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
     for (; lines > 0; lines -= 2, w->now.begin += 2 * MLP_LINE) {
         if (w->now.begin >= w->now.end) {
             if (w->next == w->end) return;
@@ -41,9 +41,9 @@ INLINE void fetch_wishes(mlp_wishes *w, int lines) {
 }
 
 /* Weights and moments too large for the cache arrive while the tile's gradient is being summed. */
-INLINE void fetch_for_update(const int rows, const int vectors, const panel *s, int i) {
+INLINE void prefetch_for_update(const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
-    if (!s->fetches_for_update || !s->last) return;
+    if (!s->prefetches_for_update || !s->last) return;
     for (ptrdiff_t r = 0, place = (s->row + i) * e->out.stride + s->column; r < rows;
          r++, place += e->out.stride) {
         UNROLL
@@ -64,12 +64,12 @@ INLINE void begin_tile(vec *c, const int rows, const int vectors, const panel *s
         c[t] = vload(s->carried + i * PANEL + t / vectors * PANEL + t % vectors * LANES);
 }
 
-INLINE void emit_tile(const mlp_finish kind, const vec *c, const int rows, const int vectors, mlp_matrix out,
-                      mlp_matrix extras, vec minus_rate) {
+INLINE void emit_tile(const mlp_epilogue_kind kind, const vec *c, const int rows, const int vectors,
+                      mlp_matrix out, mlp_matrix extras, vec minus_rate) {
     UNROLL
     for (int t = 0; t < rows * vectors; t++)
-        finish_simply(kind, at(out, t / vectors, t % vectors * LANES),
-                      at(extras, t / vectors, t % vectors * LANES), minus_rate, c[t]);
+        simple_epilogue(kind, at(out, t / vectors, t % vectors * LANES),
+                        at(extras, t / vectors, t % vectors * LANES), minus_rate, c[t]);
 }
 
 INLINE void end_tile(const vec *c, const int rows, const int vectors, const panel *s, int i) {
@@ -84,18 +84,18 @@ INLINE void end_tile(const vec *c, const int rows, const int vectors, const pane
 #undef CASE
         default: break;
         }
-    /* A product of one block carries nothing, so its tiles can all pass through the same few lines. */
+    /* A GEMM of one block carries nothing, so its tiles can all pass through the same few lines. */
     const mlp_matrix sums = {s->carried + (s->first && s->last ? 0 : i * PANEL), PANEL};
     emit_tile(MLP_STORE, c, rows, vectors, sums, sums, vzero());
-    if (s->last) finish(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
+    if (s->last) apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
 /* Runs whole tiles from row i on, and returns the first row left over. */
 INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i) {
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
     for (; i + rows <= s->rows; i += rows) {
-        fetch_wishes(s->wishes, 1 + s->depth * rows * vectors / FMAS_PER_WISH);
-        fetch_for_update(rows, vectors, s, i);
+        prefetch_queued(s->prefetch, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH);
+        prefetch_for_update(rows, vectors, s, i);
         vec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
@@ -122,15 +122,15 @@ INLINE void dense_rows(const int vectors, const panel *s) {
 }
 
 INLINE void sparse_rows(const int vectors, const panel *s) {
-    mlp_wishes wishes = *s->wishes;
-    const mlp_finish kind = s->epilogue->kind;
+    mlp_prefetch_queue prefetch = *s->prefetch;
+    const mlp_epilogue_kind kind = s->epilogue->kind;
     const bool zeros_change_nothing =
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
     for (int i = 0; i < s->rows; i++) {
-        fetch_wishes(&wishes, 4);
+        prefetch_queued(&prefetch, 4);
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
-        if (i + 2 < s->rows) fetch_for_update(1, vectors, s, i + 2);
+        if (i + 2 < s->rows) prefetch_for_update(1, vectors, s, i + 2);
         vec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
@@ -142,7 +142,7 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
         }
         end_tile(c, 1, vectors, s, i);
     }
-    *s->wishes = wishes;
+    *s->prefetch = prefetch;
 }
 
 /* These work on copies, which the compiler knows that no store can change. */

@@ -5,21 +5,21 @@
 typedef struct {
     vec minus_rate, keep, decay, beta1, beta2, rest1, rest2, epsilon;
     bool nesterov;
-} rule;
+} update_constants;
 
-INLINE rule rule_from(const mlp_update *u) {
-    return (rule){.minus_rate = vsplat((real)-u->rate),
-                  .keep = vsplat((real)u->keep),
-                  .decay = vsplat((real)u->decay),
-                  .beta1 = vsplat((real)u->beta1),
-                  .beta2 = vsplat((real)u->beta2),
-                  .rest1 = vsplat((real)(1 - u->beta1)),
-                  .rest2 = vsplat((real)(1 - u->beta2)),
-                  .epsilon = vmax(vsplat((real)u->epsilon), vsplat(REAL_MIN)),
-                  .nesterov = u->nesterov};
+INLINE update_constants constants_of(const mlp_update *u) {
+    return (update_constants){.minus_rate = vsplat((real)-u->rate),
+                              .keep = vsplat((real)u->keep),
+                              .decay = vsplat((real)u->decay),
+                              .beta1 = vsplat((real)u->beta1),
+                              .beta2 = vsplat((real)u->beta2),
+                              .rest1 = vsplat((real)(1 - u->beta1)),
+                              .rest2 = vsplat((real)(1 - u->beta2)),
+                              .epsilon = vmax(vsplat((real)u->epsilon), vsplat(REAL_MIN)),
+                              .nesterov = u->nesterov};
 }
 
-INLINE vec sgd_step(real *momentum, const rule *r, vec w, vec gradient) {
+INLINE vec sgd_step(real *momentum, const update_constants *r, vec w, vec gradient) {
     vec direction = vfma(r->decay, w, gradient);
     if (momentum) {
         vec velocity = vfma(r->beta1, vload(momentum), direction);
@@ -30,7 +30,7 @@ INLINE vec sgd_step(real *momentum, const rule *r, vec w, vec gradient) {
 }
 
 /* The rate and epsilon already hold the bias correction. */
-INLINE vec adam_step(real *first, real *second, const rule *r, vec w, vec gradient) {
+INLINE vec adam_step(real *first, real *second, const update_constants *r, vec w, vec gradient) {
     gradient = vfma(r->decay, w, gradient);
     vec mean = vfma(r->beta1, vload(first), r->rest1 * gradient);
     vec square = vfma(r->beta2, vload(second), r->rest2 * gradient * gradient);

@@ -1,4 +1,4 @@
-/* Finding the zeros of a product's A operand. */
+/* Finding the zeros of a GEMM's A operand. */
 #pragma once
 #include "common.h"
 
@@ -28,7 +28,7 @@ INLINE void transpose_bits(uint64_t words[64]) {
 }
 
 /* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(row + i, 64 * block ...), for i < rows. */
-static void mark_nonzeros(uint64_t *nonzero, const mlp_product *p, int row, int rows) {
+static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p, int row, int rows) {
     const mlp_matrix a = p->a;
     const int k = p->k;
     if (!p->a_transposed) {

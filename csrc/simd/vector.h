@@ -66,8 +66,8 @@ INLINE void vstore_upto(real *p, vec a, int n) { n >= LANES ? vstore(p, a) : vst
  * to LANES). Folding many vectors together costs one shuffle and one operation for each. Overwrites v. */
 INLINE vec vfold(vec *v, const int count, const int maximum) {
     UNROLL
-    for (int round = 1; round <= __builtin_ctz(LANES); round++) {
-        const int pairs = count >> round, results = pairs + !pairs;
+    for (int level = 1; level <= __builtin_ctz(LANES); level++) {
+        const int pairs = count >> level, results = pairs + !pairs;
         UNROLL
         for (int i = 0; i < results; i++) {
             vec a = v[2 * i], b = pairs ? v[2 * i + 1] : a;
@@ -81,7 +81,7 @@ INLINE real vsum(vec a) { return vfold(&a, 1, 0)[0]; }
 
 INLINE void vtranspose(vec v[LANES]) {
     UNROLL
-    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+    for (int level = 0; level < __builtin_ctz(LANES); level++) {
         vec next[LANES];
         UNROLL
         for (int i = 0; i < LANES / 2; i++) {

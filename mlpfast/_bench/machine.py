@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import mlpfast
-from mlpfast import _native
+from mlpfast import _engine
 
 from .workloads import data_source
 
@@ -20,7 +20,7 @@ def measure_peak(threads: int) -> float:
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(7):
             start = time.perf_counter()
-            flops = sum(pool.map(_native.run_multiply_adds, [isa] * threads, [10_000_000] * threads))
+            flops = sum(pool.map(_engine.run_multiply_adds, [isa] * threads, [10_000_000] * threads))
             best = max(best, flops / (time.perf_counter() - start))
     return best / 1e9
 

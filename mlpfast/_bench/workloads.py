@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 import mlpfast
 from mlpfast import datasets
-from mlpfast.datasets import _catalog, _folders
 
 Array = NDArray[Any]
 Mode = Literal["training", "inference"]
@@ -114,14 +113,9 @@ WORKLOADS = [
 ]
 
 
-def _image_folder(images: str) -> Path | None:
-    files = _folders.files_in_data_root(_catalog.MNIST if images == "mnist" else _catalog.FASHION_MNIST)
-    return next(iter(files.values())).parent if files else None
-
-
 def data_source(images: str) -> str:
     """Say what stands for an image set. Benchmarks never download."""
-    if _image_folder(images):
+    if datasets.local_folder(images):
         return "the full set"
     return f"the shipped MNIST sample, repeated ({images} is not under MLPFAST_DATA)"
 
@@ -136,7 +130,7 @@ def _load_images(images: str, folder: Path | None) -> tuple[Array, Array]:
 def examples(workload: Workload) -> tuple[Array, Array]:
     """The workload's inputs and targets, the same on every call."""
     if workload.images:
-        X, y = _load_images(workload.images, _image_folder(workload.images))
+        X, y = _load_images(workload.images, datasets.local_folder(workload.images))
         rows = np.arange(workload.rows) % len(X)
         return X[rows], y[rows].astype(np.int64)
     random = np.random.default_rng(0)

@@ -12,8 +12,7 @@ import numpy as np
 
 from mlpfast import MLP, _checks, datasets
 from mlpfast._checks import Array
-from mlpfast._pictures import image_shape_of
-from mlpfast.datasets import _catalog, _folders, _idx
+from mlpfast._inspection import image_shape_of
 
 Pair = tuple[Array, Array]
 
@@ -42,11 +41,11 @@ def named(data: str) -> tuple[str, Callable[[], datasets.Splits]] | None:
 
 def load(data: str) -> Data:
     path = Path(data).expanduser()
+    shape: tuple[int, ...]
     if known := named(data):
         splits, shape = known[1](), (28, 28)
     elif path.is_dir():
-        splits, name = datasets.load_idx_folder(path), _catalog.FILE_NAMES[0]
-        shape = _idx.IdxFile(_folders.files_of_any(path)[name], name).shape[1:]  # type: ignore[assignment]
+        splits, shape = datasets.load_idx_folder(path), datasets.image_shape(path)
     elif path.exists():
         return _load_npz(path)
     else:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mlpfast import MLP
-from mlpfast._architecture import Architecture, check_sizes
-from mlpfast._summary import Summary
+from mlpfast._architecture import Architecture, check_sizes, count_classes
+from mlpfast._inspection import Summary
 
 from . import _common, _data
 
@@ -48,7 +48,7 @@ def _draw(args: argparse.Namespace, sizes: tuple[int, ...], net: MLP | None) -> 
         if args.data:
             _, X, y = _data.load_for_scoring(net, args.data, args.divide)
             drawings["explanation"] = lambda: plot.explanation(net.explain(X[:1]))
-            if net._model.architecture.n_classes:
+            if count_classes(net.output, net.sizes[-1]):
                 drawings["confusion_matrix"] = lambda: plot.confusion_matrix(net, X, y)
                 drawings["mistakes"] = lambda: plot.mistakes(net, X, y)
     pyplot.switch_backend("agg")

@@ -1,4 +1,4 @@
-"""``mlpfast predict``: a model's answers for pictures of digits and for NumPy files."""
+"""``mlpfast predict``: a model's predictions for pictures of digits and for NumPy files."""
 
 import argparse
 from pathlib import Path
@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from mlpfast import MLP
+from mlpfast._architecture import count_classes
 from mlpfast._checks import Array
-from mlpfast._pictures import image_shape_of
+from mlpfast._data import read_inputs
+from mlpfast._inspection import image_shape_of
 
 from . import _common, _data
 
@@ -42,33 +44,33 @@ def _read_picture(net: MLP, path: Path) -> Array:
     return _data.pixels_for(net, read_digit(path).reshape(1, -1))
 
 
-def _answers(net: MLP, path: Path, divisor: float | None) -> list[dict[str, Any]]:
+def _predictions(net: MLP, path: Path, divisor: float | None) -> list[dict[str, Any]]:
     is_array = path.suffix.lower() in _NUMPY_SUFFIXES
     X = (
         _data.array_for(net, _data.read_examples(path), divisor, path)
         if is_array
         else _read_picture(net, path)
     )
-    X = net._model.read(X, str(path)).values  # one example alone becomes a batch of one
+    X = read_inputs(str(path), X, net.sizes[0], None, net.example_shape).values  # one example becomes a batch
     columns = {"row": np.arange(len(X))} if is_array else {}
     columns["prediction"] = net.predict(X)
     if net.output in ("softmax", "sigmoid"):
         columns["probabilities"] = net.predict_proba(X)
-    if net._model.architecture.n_classes:
+    if count_classes(net.output, net.sizes[-1]):
         columns["probability"] = columns["probabilities"].max(axis=1)
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [{"file": str(path), **dict(zip(columns, row, strict=True))} for row in rows]
 
 
-def _line(answer: dict[str, Any]) -> str:
-    source = answer["file"] + (f"[{answer['row']}]" if "row" in answer else "")
-    if "probability" in answer:
-        return f"{source}\t{_common.as_text(answer['prediction'])}\t{answer['probability']:.4f}"
-    return "\t".join([source, *(f"{value:.9g}" for value in np.atleast_1d(answer["prediction"]))])
+def _line(result: dict[str, Any]) -> str:
+    source = result["file"] + (f"[{result['row']}]" if "row" in result else "")
+    if "probability" in result:
+        return f"{source}\t{_common.as_text(result['prediction'])}\t{result['probability']:.4f}"
+    return "\t".join([source, *(f"{value:.9g}" for value in np.atleast_1d(result["prediction"]))])
 
 
 def run(args: argparse.Namespace) -> None:
     net = MLP.load(args.model)
-    answers = [answer for path in args.files for answer in _answers(net, path, args.divide)]
-    facts = {"classes": None if net.classes is None else net.classes.tolist(), "predictions": answers}
-    _common.report(args, facts, [] if args.json else list(map(_line, answers)))
+    predictions = [result for path in args.files for result in _predictions(net, path, args.divide)]
+    facts = {"classes": None if net.classes is None else net.classes.tolist(), "predictions": predictions}
+    _common.report(args, facts, [] if args.json else list(map(_line, predictions)))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mlpfast import MLP, SGD, Adam, Cosine, _native
+from mlpfast import MLP, SGD, Adam, Cosine, _engine
 from mlpfast._checks import Array
 
 from . import _common, _data
@@ -44,10 +44,10 @@ def register(subparsers: _common.Subparsers) -> None:
 
     add = parser.add_argument_group("network").add_argument
     add("--sizes", type=_sizes, help=f"such as 784-32-32-10 (default: one hidden layer of {HIDDEN_UNITS})")
-    add("--activation", choices=_native.ACTIVATIONS, default="relu", help="in hidden layers (default: relu)")
+    add("--activation", choices=_engine.ACTIVATIONS, default="relu", help="in hidden layers (default: relu)")
     add(
         "--head",
-        choices=_native.OUTPUT_KINDS,
+        choices=_engine.OUTPUT_FUNCTIONS,
         default="softmax",
         help="the output function: softmax for classes (the default), sigmoid for yes or no, identity for "
         "regression, exp for counts",

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from . import _catalog, _download, _folders
-from ._idx import Splits, read_splits
+from ._idx import IdxFile, Splits, read_splits
 
 __all__ = ["Splits", "load_fashion_mnist", "load_idx_folder", "load_mnist", "load_mnist_sample"]
 
@@ -35,6 +35,18 @@ def load_idx_folder(path: str | os.PathLike[str]) -> Splits:
 def load_mnist_sample() -> Splits:
     """Load the part of MNIST that ships in the package: its first 5,500 training and 1,000 test digits."""
     return load_idx_folder(Path(__file__).with_name("mnist_sample"))
+
+
+def local_folder(name: str) -> Path | None:
+    """The folder under ``MLPFAST_DATA`` that holds "mnist" or "fashion-mnist", if there is one."""
+    files = _folders.files_in_data_root(_catalog.MNIST if name == "mnist" else _catalog.FASHION_MNIST)
+    return next(iter(files.values())).parent if files else None
+
+
+def image_shape(folder: Path) -> tuple[int, ...]:
+    """The shape of the images that `load_idx_folder` flattens."""
+    name = _catalog.FILE_NAMES[0]
+    return IdxFile(_folders.files_of_any(folder)[name], name).shape[1:]
 
 
 def _load(dataset: _catalog.Dataset, path: str | os.PathLike[str] | None) -> Splits:

@@ -10,9 +10,8 @@ from matplotlib.ticker import PercentFormatter
 
 from .._architecture import check_sizes
 from .._checks import mismatch, whole
-from .._explain import Explanation
+from .._inspection import Explanation, image_shape_of, input_names
 from .._network import MLP
-from .._pictures import image_shape_of, input_names
 from . import _drawing as draw
 
 _DEFAULT_IMAGES, _DEFAULT_BAR_PANELS = 32, 8

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .._architecture import count_classes
 from .._checks import Array, whole
-from .._explain import scaled_example
+from .._data import Inputs, read_inputs, read_targets
+from .._inspection import image_shape_of, input_names, scaled_example
 from .._network import MLP
-from .._pictures import image_shape_of, input_names
-from .._targets import read_targets
 from . import _drawing as draw
 
 MOST_CLASSES = 1000
@@ -52,20 +52,23 @@ def learning_curves(net: MLP, *, fig: Figure | None = None) -> Figure:
     return fig
 
 
+def _read(net: MLP, X: Any) -> Inputs:
+    return read_inputs("X", X, net.sizes[0], net.columns, net.example_shape)
+
+
 def _classify(net: MLP, X: Any, y: Any) -> tuple[list[str], Array, Array]:
     """The classes' names, each example's true class, and its log-probabilities."""
-    model = net._model
-    count = model.architecture.n_classes
+    count = count_classes(net.output, net.sizes[-1])
     if not count:
         raise ValueError(f"this plot needs a network that picks one class for each example, got {net!r}")
     classes = np.arange(count) if net.classes is None else net.classes
-    true = read_targets("y", y, model.read(X), model.architecture, classes).class_indices()
+    true = read_targets("y", y, _read(net, X), net.output, net.sizes[-1], classes).class_indices()
     return list(map(draw.short, classes)), true, net.predict_log_proba(X).reshape(len(true), count)
 
 
 def confusion_matrix(net: MLP, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Counts by true class (rows) and predicted class (columns). Only the errors are coloured."""
-    if net._model.architecture.n_classes > MOST_CLASSES:
+    if count_classes(net.output, net.sizes[-1]) > MOST_CLASSES:
         raise ValueError(f"a confusion matrix shows up to {MOST_CLASSES:,} classes, got {net.sizes[-1]:,}")
     names, true, log_proba = _classify(net, X, y)
     size = len(names)
@@ -113,7 +116,7 @@ def mistakes(
         fig = draw.figure(fig, 4.5, 0.6)
         fig.suptitle(f"No mistakes in {len(true):,} examples")
         return fig
-    examples = net._model.read(X)
+    examples = _read(net, X)
     fig, panels = draw.grid(fig, len(rows), picture, net.sizes[0])
     for ax, row in zip(panels, rows, strict=True):
         answer = f"said {names[predicted[row]]} ({100 * np.exp(confidence[row]):.1f} %)"
@@ -121,7 +124,7 @@ def mistakes(
         if picture:
             draw.example_image(ax, examples.row(row), picture)
         else:
-            values = scaled_example(net, examples.row(row))
+            values = scaled_example(examples.row(row), net.input_scaling, net.dtype)
             shown = draw.strongest(values)
             draw.bars(ax, values[shown], input_names(shown, net.columns, None), draw.reach(values))
     note = "" if picture or not net.input_scaling else ", as scaled inputs"

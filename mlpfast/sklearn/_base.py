@@ -1,9 +1,9 @@
-"""What the two estimators share: parameters, validation, the course of a fit, prediction and pickling."""
+"""What the two estimators share: parameters, validation, fitting, prediction and pickling."""
 
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -14,13 +14,13 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from .._checks import Array, mismatch, whole
-from .._lesson import Lesson
-from .._native import OUTPUTS
-from .._targets import Targets
-from ._data import Data, require_weight, split
+from .._data import Dataset, Targets, read_inputs
+from .._engine import OUTPUTS
+from .._io import FORMAT_VERSION, pickles, require_known_version
+from ._data import require_weight, split
 from ._lbfgs import run_lbfgs
 from ._network import Network, Settings
-from ._solvers import Descent, descend
+from ._stochastic import Solver, run_stochastic
 
 ADDED_CONSTRAINTS = {
     "dropout": [Interval(Real, 0, 1, closed="left")],
@@ -81,7 +81,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         coefs_: list[Array] = field(init=False)
         intercepts_: list[Array] = field(init=False)
         _network: Network | None = field(init=False)
-        _optimizer: Descent | None = field(init=False)
+        _optimizer: Solver | None = field(init=False)
     else:
         _network = _optimizer = None
 
@@ -93,7 +93,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     def _last_layer(self, targets: Targets) -> tuple[int, str]:
         """`n_outputs_` and `out_activation_`."""
 
-    def _weigh_classes(self, data: Data, held_out: Data | None) -> None:
+    def _weigh_classes(self, data: Dataset, held_out: Dataset | None) -> None:
         """Fold any class weights into the rows' weights."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
@@ -124,12 +124,12 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             self._weigh_classes(data, held_out)
             random = check_random_state(self.random_state)
             network = self._new_network(data, random) if fresh else self._resumed_network(data)
-            lessons = self._lessons(network, data, held_out, random)
+            datasets = self._split(data, held_out, random)
             if fresh:
-                self._train(network, *lessons, random, incremental)
+                self._train(network, *datasets, random, incremental)
         if not fresh:
             # The weights change in place, so after an error the records must stay as far on as they are.
-            self._train(network, *lessons, random, incremental)
+            self._train(network, *datasets, random, incremental)
         return self
 
     def _check_combination(self, X_val: Any, y_val: Any, incremental: bool) -> None:
@@ -143,7 +143,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         if X_val is not None and (lbfgs or not self.early_stopping):
             raise ValueError("X_val and y_val need early_stopping=True, and solver='adam' or 'sgd'.")
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, fresh: bool, incremental: bool) -> Data:
+    def _read(self, X: Any, y: Any, sample_weight: Any, fresh: bool, incremental: bool) -> Dataset:
         if not _are_plain(X, y):
             options = {"multi_output": True, "y_numeric": self._numeric_targets}
             X, y = validate_data(
@@ -157,7 +157,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             X = np.ascontiguousarray(X)  # a DataFrame's layout would cost a cache miss for each value
         if sample_weight is not None:
             sample_weight = np.require(_check_sample_weight(sample_weight, X), np.float64, ["C", "A"])
-        return Data(X, self._read_targets(y, fresh, incremental), sample_weight)
+        return Dataset(
+            read_inputs("X", X, X.shape[1], None, None),
+            self._read_targets(y, fresh, incremental),
+            sample_weight,
+        )
 
     def _hidden_sizes(self) -> list[int]:
         given = self.hidden_layer_sizes
@@ -175,21 +179,22 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         self.n_layers_, self.n_outputs_ = len(network.sizes), network.sizes[-1]
         return network
 
-    def _new_network(self, data: Data, random: np.random.RandomState) -> Network:
+    def _new_network(self, data: Dataset, random: np.random.RandomState) -> Network:
         outputs, self.out_activation_ = self._last_layer(data.targets)
-        network = Network([data.X.shape[1], *self._hidden_sizes(), outputs], data.X.dtype, self._settings())
+        X = data.x.values
+        network = Network([X.shape[1], *self._hidden_sizes(), outputs], X.dtype, self._settings())
         network.draw(random)
         for name in RECORDS:
             self.__dict__.pop(name, None)
         self.t_ = 0
         return self._adopt(network)
 
-    def _resumed_network(self, data: Data) -> Network:
+    def _resumed_network(self, data: Dataset) -> Network:
         network = old = self._network
         if network is None or not network.holds(self.coefs_, self.intercepts_, self._settings()):
             network = self._adopt(Network.copied(self.coefs_, self.intercepts_, self._settings()))
             if old is not None:
-                network.recall(old.memory())
+                network.load_train_state(*old.saved_train_state())
         self.__dict__.setdefault("t_", 0)
         self.__dict__.setdefault("_no_improvement_count", 0)
         if len(self._hidden_sizes()) != len(network.sizes) - 2:
@@ -203,39 +208,36 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             )
         return network
 
-    def _lessons(
-        self, network: Network, data: Data, held_out: Data | None, random: np.random.RandomState
-    ) -> tuple[Lesson, Lesson | None]:
-        lesson, validation = data.lesson(network.model), None
-        if held_out is not None:
-            if held_out.targets.values.shape[1:] != data.targets.values.shape[1:]:
-                raise ValueError("y_val must have as many columns as y.")
-            validation = held_out.lesson(network.model)
-        elif self.early_stopping and self.solver != "lbfgs":
-            lesson, validation = split(lesson, self.validation_fraction, random)
-        require_weight(lesson, "training")
+    def _split(
+        self, data: Dataset, validation: Dataset | None, random: np.random.RandomState
+    ) -> tuple[Dataset, Dataset | None]:
+        cure = "'validation_fraction' or the size of your dataset" if validation is None else "X_val"
+        if validation is not None and validation.targets.values.shape[1:] != data.targets.values.shape[1:]:
+            raise ValueError("y_val must have as many columns as y.")
+        if validation is None and self.early_stopping and self.solver != "lbfgs":
+            data, validation = split(data, self.validation_fraction, random)
+        require_weight(data, "training")
         if validation is not None:
             if len(validation) < 2:
-                cure = "'validation_fraction' or the size of your dataset" if held_out is None else "X_val"
                 raise ValueError(f"The validation set is too small. Increase {cure}.")
             require_weight(validation, "validation")
-        return lesson, validation
+        return data, validation
 
     def _train(
         self,
         network: Network,
-        lesson: Lesson,
-        validation: Lesson | None,
+        data: Dataset,
+        validation: Dataset | None,
         random: np.random.RandomState,
         incremental: bool,
     ) -> None:
         with network.model.writing():
             if self.solver == "lbfgs":
-                run_lbfgs(self, network, lesson)
+                run_lbfgs(self, network, data)
             else:
-                descend(self, network.model, lesson, validation, random, incremental)
+                run_stochastic(self, network.model, data, validation, random, incremental)
         if not incremental:
-            network.model.spare_trainer = None
+            network.model.spare_workspace = None
 
     def _current(self) -> Network:
         """A network that computes what the estimator's attributes now say."""
@@ -247,15 +249,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             return network
         return network.stand_in(self.coefs_, self.intercepts_, self._settings())
 
-    def _answer(self, network: Network, X: Any, answer: int) -> Array:
+    def _predict(self, network: Network, X: Any, kind: int) -> Array:
         out = None
         if type(X) is np.ndarray and X.ndim == 2 and len(X) and "feature_names_in_" not in self.__dict__:
             # The engine declines whatever is amiss, and scikit-learn's validation then words the error.
-            out = network.model.engine.try_plain_array(X if X.dtype.kind != "i" else X.astype(float), answer)
+            out = network.model.engine.try_plain_array(X if X.dtype.kind != "i" else X.astype(float), kind)
         if out is None:
             X = validate_data(self, X, reset=False, accept_sparse=SPARSE_FORMATS)
-            out = network.model.answer(X, answer)
-        if answer == OUTPUTS and X.dtype is not out.dtype:
+            out = network.model.predict(X, kind)
+        if kind == OUTPUTS and X.dtype is not out.dtype:
             return out.astype(np.promote_types(X.dtype, out.dtype), copy=False)
         return out
 
@@ -267,13 +269,20 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if (network := state.pop("_network", None)) is not None:
-            state["_memory"] = network.memory()
+            state["_train_state"] = FORMAT_VERSION, *network.saved_train_state()
+        if self._optimizer is not None:
+            state["_optimizer"] = asdict(self._optimizer)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.migrate_drop_in(state)
+        saved = state.pop("_train_state", None)
         super().__setstate__(state)
-        memory = self.__dict__.pop("_memory", None)
-        if memory is not None:
+        if isinstance(self._optimizer, dict):
+            self._optimizer = Solver(**self._optimizer)
+        if saved is not None:
+            require_known_version("the pickled estimator", saved[0])
             # Arrays that the user left misshapen still load; their first use names the fault.
             with contextlib.suppress(TypeError, ValueError):
-                self._adopt(Network.copied(self.coefs_, self.intercepts_, self._settings())).recall(memory)
+                network = Network.copied(self.coefs_, self.intercepts_, self._settings())
+                self._adopt(network).load_train_state(*saved[1:])

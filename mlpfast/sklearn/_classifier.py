@@ -13,10 +13,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from .._checks import Array
-from .._native import LABELS, LOGITS, OUTPUTS
-from .._targets import Targets, class_weights, row_weights
+from .._data import Dataset, Targets, class_weights, label_indices, row_weights
+from .._engine import LABELS, LOGITS, OUTPUTS
 from ._base import ADDED_CONSTRAINTS, BaseMLP
-from ._data import Data
 
 
 def _is_stochastic(estimator: BaseMLP) -> bool:
@@ -35,22 +34,6 @@ def _indicators(y: Any) -> Array:
     if low != high and not low <= 0 < high:
         raise ValueError(f"A multilabel y must hold zeros and ones, got {low} and {high}.")
     return np.asarray(values > 0)
-
-
-def _indices(y: Array, classes: Array) -> Array:
-    if y.dtype.kind in "biu" and classes.dtype.kind in "biu":
-        indices = np.searchsorted(classes, y).clip(max=len(classes) - 1)
-        if (classes[indices] == y).all():
-            return indices.astype(np.int32)
-    # A dict finds text and objects faster than sorting does, and compares labels of any two types.
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    try:
-        return np.array([places[label] for label in y.tolist()], np.int32)
-    except KeyError:
-        raise ValueError(
-            f"`y` has classes not in `self.classes_`. `self.classes_` has {classes}. "
-            f"'y' has {unique_labels(y)}."
-        ) from None
 
 
 @dataclass(eq=False, repr=False)
@@ -107,8 +90,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         network = self._current()
         outputs = network.sizes[-1]
         if outputs > 1 and self.out_activation_ != "logistic":
-            return self.classes_.take(self._answer(network, X, LABELS))
-        chosen = self._answer(network, X, LOGITS) > 0
+            return self.classes_.take(self._predict(network, X, LABELS))
+        chosen = self._predict(network, X, LOGITS) > 0
         if outputs == 1:
             return self.classes_.take(chosen.ravel(), mode="clip")  # a fit may have seen one class alone
         if not self._sparse_labels:
@@ -118,7 +101,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities (n, classes) in the order of `classes_`, or (n, labels) for multilabel."""
-        yes = self._answer(self._current(), X, OUTPUTS)
+        yes = self._predict(self._current(), X, OUTPUTS)
         return np.concatenate([1 - yes, yes], axis=1) if yes.shape[1] == 1 else yes
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -143,14 +126,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
                     "warm_start can only be used where `y` has the same classes as in the previous call to "
                     f"fit. Previously got {self.classes_}, `y` has {found}"
                 )
-        return Targets(_indices(y, self.classes_), self.classes_)
+        indices = label_indices(y, self.classes_)
+        if indices.min() < 0:
+            raise ValueError(
+                f"`y` has classes not in `self.classes_`. `self.classes_` has {self.classes_}. "
+                f"'y' has {unique_labels(y)}."
+            )
+        return Targets(indices, self.classes_)
 
     def _last_layer(self, targets: Targets) -> tuple[int, str]:
         if targets.classes is None:
             return targets.values.shape[1], "logistic"
         return (len(targets.classes), "softmax") if len(targets.classes) > 2 else (1, "logistic")
 
-    def _weigh_classes(self, data: Data, held_out: Data | None) -> None:
+    def _weigh_classes(self, data: Dataset, held_out: Dataset | None) -> None:
         asked = self.class_weight
         if asked is None:
             return

@@ -1,44 +1,32 @@
-"""Validated data as the engine's lessons, under scikit-learn's definitions of the losses."""
+"""scikit-learn's definitions of the losses and of the validation split."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from .._checks import Array
-from .._lesson import LOSSES, Lesson, make_lesson
+from .._data import Dataset
 from .._model import Model
-from .._targets import Targets
+from .._training import Objective
 
 
-@dataclass
-class Data:
-    X: Any
-    targets: Targets
-    weights: Array | None
-
-    def lesson(self, model: Model) -> Lesson:
-        output, outputs = model.architecture.output, model.architecture.sizes[-1]
-        # scikit-learn clips probabilities at the machine's epsilon, in the loss but not in its gradient.
-        cap = -np.log(float(np.finfo(model.architecture.dtype).eps))
-        lesson = make_lesson(
-            model, model.read(self.X), self.targets, LOSSES[output][0], self.weights, cap=cap
-        )
-        lesson.divide_by_batch_weight = True
-        # It reports the mean of the halved squared errors, but descends their sum.
-        lesson.loss_scale, lesson.gradient_scale = (0.5 / outputs, 0.5) if output == "identity" else (1, 1)
-        return lesson
+def objective_for(model: Model) -> Objective:
+    shape = model.architecture
+    # It reports the mean of the halved squared errors, but descends their sum.
+    scales: tuple[float, float] = (0.5 / shape.sizes[-1], 0.5) if shape.output == "identity" else (1, 1)
+    # It clips probabilities at the machine's epsilon, in the loss but not in its gradient.
+    cap = -np.log(float(np.finfo(shape.dtype).eps))
+    return Objective(Objective.checked(model).loss, 0.0, *scales, cap, divide_by_batch_weight=True)
 
 
-def split(lesson: Lesson, fraction: float, random: np.random.RandomState) -> tuple[Lesson, Lesson]:
+def split(data: Dataset, fraction: float, random: np.random.RandomState) -> tuple[Dataset, Dataset]:
     """The training and validation rows that scikit-learn picks: it stratifies two classes only."""
-    classes = lesson.targets.classes
-    strata = lesson.targets.values.astype(bool)[:, None] if classes is not None and len(classes) < 3 else None
-    rows, held = train_test_split(lesson.all_rows(), test_size=fraction, random_state=random, stratify=strata)
-    return replace(lesson, rows=rows), replace(lesson, rows=held)
+    classes = data.targets.classes
+    strata = data.targets.values.astype(bool)[:, None] if classes is not None and len(classes) < 3 else None
+    rows, held = train_test_split(data.all_rows(), test_size=fraction, random_state=random, stratify=strata)
+    return replace(data, rows=rows), replace(data, rows=held)
 
 
-def require_weight(lesson: Lesson, name: str) -> None:
-    if lesson.weights is not None and not (total := lesson.pick(lesson.weights).sum()) > 0:
+def require_weight(data: Dataset, name: str) -> None:
+    if data.weights is not None and not (total := data.pick(data.weights).sum()) > 0:
         raise ValueError(f"The weights of the {name} rows must have a sum above zero, got {total:g}.")

@@ -9,10 +9,11 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from .._checks import Array
-from .._lesson import Lesson
-from .._session import DivergenceError, FullBatch
+from .._data import Dataset
+from .._training import DivergenceError, FullBatch
+from ._data import objective_for
 from ._network import Network
-from ._solvers import CALLER, NOT_FINITE
+from ._stochastic import CALLER, NOT_FINITE
 
 if TYPE_CHECKING:
     from ._base import BaseMLP
@@ -21,12 +22,13 @@ BLOW_UP = 1e6  # times the loss at the start: a trial step beyond that counts as
 
 
 class _Objective:
-    def __init__(self, network: Network, lesson: Lesson, alpha: float) -> None:
-        self._parameters, self._batch = network.model.engine.parameters, FullBatch(network.model, lesson)
+    def __init__(self, network: Network, data: Dataset, alpha: float) -> None:
+        model = network.model
+        self._parameters, self._batch = model.engine.parameters, FullBatch(model, data, objective_for(model))
         # Where each of SciPy's variables lies in the padded buffer; the coefficients come first.
         self.places = np.concatenate([v.ravel() for v in network.views(np.arange(self._parameters.size))])
         self._n_coefs = len(self.places) - sum(network.sizes[1:])
-        self._penalty = alpha / (len(lesson) if lesson.weights is None else lesson.weights.sum())
+        self._penalty = alpha / (len(data) if data.weights is None else data.weights.sum())
         self.restart()
 
     def restart(self) -> None:
@@ -76,8 +78,8 @@ def _search(objective: _Objective, values: Array, estimator: "BaseMLP") -> tuple
             return result, iterations, result.message if result.status else "The loss overflows nearby."
 
 
-def run_lbfgs(estimator: "BaseMLP", network: Network, lesson: Lesson) -> None:
-    parameters, objective = network.model.engine.parameters, _Objective(network, lesson, estimator.alpha)
+def run_lbfgs(estimator: "BaseMLP", network: Network, data: Dataset) -> None:
+    parameters, objective = network.model.engine.parameters, _Objective(network, data, estimator.alpha)
     kept = parameters[objective.places].astype(np.float64)
     try:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -1,7 +1,6 @@
 """The engine behind an estimator's `coefs_` and `intercepts_`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import is_
 from typing import Any, TypeAlias
 
@@ -9,17 +8,16 @@ import numpy as np
 
 from .._architecture import Architecture
 from .._checks import Array, choice
-from .._inputs import real_array
-from .._machine import MOST_THREADS, default_threads
-from .._model import Model, Progress
+from .._data import real_array
+from .._engine import MOST_THREADS, default_threads
+from .._io import Entries, read_train_state, train_state_entries
+from .._model import Model, TrainState
 
 ACTIVATIONS = {"identity": "identity", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 OUTPUTS = {"softmax": "softmax", "logistic": "sigmoid", "identity": "identity", "exp": "exp"}
 
 # The estimator's activation, out_activation_, dropout and n_jobs.
 Settings: TypeAlias = tuple[str, str, float, int | None]
-# Training state that suits any memory layout: the counts, and each moment layer by layer.
-Memory: TypeAlias = tuple[Progress, list[list[Array]]]
 
 
 def _threads(n_jobs: int | None) -> int | None:
@@ -108,16 +106,18 @@ class Network:
             matrix[...] = random.uniform(-bound, bound, matrix.shape)
             vector[...] = random.uniform(-bound, bound, vector.shape)
 
-    def memory(self) -> Memory:
-        progress = self.model.progress
-        return replace(progress, moments=()), [self.views(moment) for moment in progress.moments]
+    def saved_train_state(self) -> tuple[dict[str, Any], list[list[Array]]]:
+        """In a form that suits any memory layout: plain entries, and each moment layer by layer."""
+        state = self.model.train_state
+        return train_state_entries(state), list(map(self.views, state.moments))
 
-    def recall(self, memory: Memory) -> None:
-        """Take over another network's training state, unless the layers differ in shape."""
-        progress, moments = memory
+    def load_train_state(self, entries: dict[str, Any], moments: list[list[Array]]) -> None:
+        """Where the layers differ in shape, the same optimizer starts afresh."""
+        self.model.train_state = state = read_train_state(Entries("the train state", entries))
         if moments and [values.shape for values in moments[0]] != [values.shape for values in self.arrays]:
+            self.model.train_state = TrainState(state.optimizer)
             return
-        self.model.progress = replace(progress, moments=tuple(self.model.engine.zeros() for _ in moments))
-        for buffer, arrays in zip(self.model.progress.moments, moments, strict=True):
+        state.moments = tuple(self.model.engine.zeros() for _ in moments)
+        for buffer, arrays in zip(state.moments, moments, strict=True):
             for view, values in zip(self.views(buffer), arrays, strict=True):
                 view[...] = values

@@ -9,9 +9,8 @@ from sklearn import neural_network
 from sklearn.base import RegressorMixin
 
 from .._checks import Array
-from .._inputs import real_array
-from .._native import OUTPUTS
-from .._targets import Targets
+from .._data import Targets, real_array
+from .._engine import OUTPUTS
 from ._base import ADDED_CONSTRAINTS, BaseMLP
 
 
@@ -41,7 +40,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Values (n,) for one target, else (n, targets)."""
-        values = self._answer(self._current(), X, OUTPUTS)
+        values = self._predict(self._current(), X, OUTPUTS)
         return values.ravel() if values.shape[1] == 1 else values
 
     def _read_targets(self, y: Any, fresh: bool, incremental: bool) -> Targets:

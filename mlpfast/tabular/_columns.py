@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from .._checks import Array
+from .._data import column_names, frame_columns
 from ._texts import PARSERS, as_text, is_missing, kind_of
 
 KINDS = ("number", "date", "category")
@@ -59,32 +60,18 @@ class Column:
             ) from None
 
 
-def _pandas_column(name: str | int, series: Any) -> Column:
-    kind = series.dtype.kind
-    if kind in "biu" and not series.hasnans:
-        return Column(name, series.to_numpy())  # as floats, True and long codes would be other levels
-    if kind in "iuf":
-        return Column(name, series.to_numpy(np.float64, na_value=np.nan))
-    if kind in "mM":
-        return Column(name, series.to_numpy(f"{kind}8[us]"))
-    if kind == "c":
-        raise ValueError(f"Complex data not supported: X's column {name!r} is {series.dtype}")
-    return Column(name, series.astype(object).to_numpy(), series.dtype.name == "category")
-
-
-def _polars_column(name: str, series: Any) -> Column:
-    return Column(name, series.to_numpy(), series.dtype.base_type().__name__ in ("Categorical", "Enum"))
-
-
 def read_columns(X: Any) -> list[Column]:
     """An array's columns are views, so a memory map is not read. Names are all text or all integers."""
     if hasattr(X, "__dask_graph__"):
         raise TypeError("X is a Dask collection: fit on X.compute(), and score with X.map_partitions")
-    if hasattr(X, "get_columns"):
-        columns = [_polars_column(series.name, series) for series in X.get_columns()]
-    elif hasattr(X, "iloc") and X.ndim == 2:
-        integers = all(isinstance(name, int | np.integer) for name in X.columns)
-        columns = [_pandas_column(int(name) if integers else str(name), series) for name, series in X.items()]
+    if (names := column_names(X)) is not None:
+        names = names if all(isinstance(name, int) for name in names) else tuple(map(str, names))
+        parts = zip(names, frame_columns(X), strict=True)
+        columns = [Column(name, cells, kind in ("Categorical", "Enum")) for name, (cells, kind) in parts]
+        for column in (column for column in columns if column.cells.dtype.kind == "c"):
+            raise ValueError(
+                f"Complex data not supported: X's column {column.name!r} is {column.cells.dtype}"
+            )
     else:
         if np.ma.is_masked(X):
             X = np.where(X.mask, None, X.data)

@@ -1,6 +1,5 @@
 """The scikit-learn face of the ensemble."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,16 +9,15 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _checks
+from .. import _checks, _io
 from .._checks import Array
-from .._files import FilePath, path_text, read_model_file, write_model_file
-from .._fit import shows_progress
-from .._state import pack_labels, unpack_labels
-from .._targets import plain_labels, read_sample_weights, with_mean_one
+from .._data import label_indices, plain_labels, read_sample_weights, with_mean_one
+from .._io import Entries, FilePath
+from .._training import shows_progress
+from ._bagging import Ensemble, assign_folds, fit_ensemble
 from ._columns import match_columns, read_columns
-from ._ensemble import Ensemble, assign_folds, fit_ensemble
-from ._signals import Targets
-from ._storage import checked_array, ensemble_from_state, ensemble_to_state
+from ._features import Targets
+from ._storage import ensemble_from_state, ensemble_to_state
 
 MOST_FOLDS = 1000
 MOST_CLASSES = 10_000
@@ -66,19 +64,19 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         """What the members learn, the number of classes, and the array that leads back to `y`."""
         raise NotImplementedError
 
-    def _know_target(self, description: Array) -> None:
+    def _set_target(self, description: Array) -> None:
         raise NotImplementedError
 
     def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
         raise NotImplementedError
 
-    def _know(self, ensemble: Ensemble) -> None:
-        readers = ensemble.encoding.readers
+    def _adopt(self, ensemble: Ensemble) -> None:
+        columns = ensemble.encoder.columns
         self._ensemble = ensemble
-        self.n_features_in_ = len(readers)
-        self.column_kinds_ = {reader.name: reader.kind for reader in readers}
+        self.n_features_in_ = len(columns)
+        self.column_kinds_ = {column.name: column.kind for column in columns}
         self.__dict__.pop("feature_names_in_", None)
-        if isinstance(readers[0].name, str):
+        if isinstance(columns[0].name, str):
             self.feature_names_in_ = np.array(list(self.column_kinds_), object)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -106,8 +104,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         targets = Targets(values, n_classes, weights, rows, assign_folds(values, rows, folds, random))
 
         ensemble, out_of_fold = fit_ensemble(columns, targets, random, effort, n_jobs, time_limit, progress)
-        self._know(ensemble)
-        self._know_target(description)
+        self._adopt(ensemble)
+        self._set_target(description)
         self._score_out_of_fold(out_of_fold, targets, row_weights)
         return self
 
@@ -119,8 +117,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     def _target_state(self) -> tuple[str, Array]:
         raise NotImplementedError
 
-    def _load_target(self, encoding: object, packed: Array) -> int:
-        """The inverse of `_target_state`. Returns the number of classes."""
+    def _load_target(self, encoding: object, tensors: Entries) -> None:
+        """The inverse of `_target_state`."""
         raise NotImplementedError
 
     def save(self, path: FilePath) -> None:
@@ -132,27 +130,40 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         settings = {name: np.asarray(value).tolist() for name, value in self.get_params().items()}
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
-        write_model_file(path, self._file_kind, header | {"settings": settings}, arrays)
+        _io.write_model_file(path, self._file_kind, header | {"settings": settings}, arrays)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a file that `save` wrote. No code in it can run."""
-        header, arrays = read_model_file(path, cls._file_kind)
-        try:
-            return cls._from_state(header, arrays)
-        except KeyError as error:
-            raise ValueError(f"{path_text(path)} is damaged: it lacks {error}") from None
-        except (ValueError, TypeError, OverflowError) as error:
-            raise ValueError(f"{path_text(path)} is damaged: {error}") from None
+        return _io.load_model_file(path, cls._file_kind, cls._from_state)
 
     @classmethod
-    def _from_state(cls, header: dict[str, Any], arrays: Mapping[str, Array]) -> Self:
-        model = cls(**header["settings"])
-        model._know(
-            ensemble_from_state(header, arrays, model._load_target(header["target"], arrays["target"]))
-        )
-        model.oof_score_ = float(arrays["oof_score"].item())
+    def _from_state(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        with (
+            _io.validating(),
+            Entries("the header", header) as entries,
+            Entries("the tensors", arrays) as tensors,
+        ):
+            model = cls(**entries.take("settings"))
+            model._load_target(entries.take("target"), tensors)
+            model._adopt(ensemble_from_state(entries, tensors, len(getattr(model, "classes_", ()))))
+            model.oof_score_ = float(tensors.take("oof_score").item())
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_ensemble" in state:
+            state["_ensemble"] = _io.FORMAT_VERSION, *ensemble_to_state(self._ensemble)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _io.pickles.migrate_tabular(state)
+        super().__setstate__(state)
+        if "_ensemble" in state:
+            version, header, arrays = state["_ensemble"]
+            _io.require_known_version("the pickled estimator", version)
+            parts = Entries("the header", header), Entries("the tensors", arrays)
+            self._ensemble = ensemble_from_state(*parts, len(state.get("classes_", ())))
 
 
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
@@ -173,15 +184,15 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Array, int, Array]:
         labels = plain_labels("y", y)
         check_classification_targets(labels)
-        classes, indices = np.unique(labels, return_inverse=True)
+        classes = np.unique(labels)
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise ValueError(
                 f"y must have from 2 to {MOST_CLASSES:,} classes, got {len(classes):,} class(es)"
             )
         _require_clean_labels(classes)
-        return indices, len(classes), classes
+        return label_indices(labels, classes), len(classes), classes
 
-    def _know_target(self, description: Array) -> None:
+    def _set_target(self, description: Array) -> None:
         self.classes_ = description
 
     def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
@@ -190,11 +201,11 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         self.oof_score_ = float(accuracy_score(true, guessed, sample_weight=weights))
 
     def _target_state(self) -> tuple[str, Array]:
-        return pack_labels(self.classes_)
+        return _io.pack_labels(self.classes_)
 
-    def _load_target(self, encoding: object, packed: Array) -> int:
-        self._know_target(column_or_1d(unpack_labels(encoding, packed)))
-        return _checks.whole("the number of classes", len(self.classes_), 2)
+    def _load_target(self, encoding: object, tensors: Entries) -> None:
+        self._set_target(column_or_1d(_io.unpack_labels(encoding, tensors.take("target"))))
+        _checks.whole("the number of classes", len(self.classes_), 2)
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
@@ -229,7 +240,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         values[rows] = (scaled - mean) / (deviation or 1)
         return values, 0, np.array([mean, deviation]) * size
 
-    def _know_target(self, description: Array) -> None:
+    def _set_target(self, description: Array) -> None:
         self._mean, self._deviation = description.tolist()
 
     def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
@@ -240,10 +251,9 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     def _target_state(self) -> tuple[str, Array]:
         return "standardised", np.array([self._mean, self._deviation])
 
-    def _load_target(self, encoding: object, packed: Array) -> int:
+    def _load_target(self, encoding: object, tensors: Entries) -> None:
         _checks.choice("the target's encoding", encoding, ["standardised"])
-        self._know_target(checked_array("target", packed, np.float64, 2))
-        return 0
+        self._set_target(tensors.take_finite("target", np.float64, 2))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Values and, with `return_std`, the members' standard deviation (not the data's noise)."""

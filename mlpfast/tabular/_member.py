@@ -1,28 +1,27 @@
 """The recipes, and the training of one network on all folds but one."""
 
-import itertools
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from .._architecture import Architecture
 from .._checks import Array
-from .._intake import read_lesson
-from .._lesson import Lesson
-from .._model import Snapshot
-from .._network import MLP
-from .._orders import epoch_orders
-from .._session import Session
+from .._data import prepare_data
+from .._engine import OUTPUTS
+from .._io import to_state
+from .._model import Model, Snapshot, TrainState
 from .._settings import Adam, Cosine
-from ._signals import Targets
+from .._training import BestEpoch, Hooks, Objective, Trainer
+from ._features import Targets
 
 
 @dataclass(frozen=True)
 class Recipe:
     hidden: tuple[int, ...]
-    detail: int  # 0: no ramps, 1: the coarse ones, 2: all
+    detail: int  # 0: no bins, 1: the coarse ones, 2: all
     input_lasso: float  # pulls each input's weights to zero
     column_lasso: float  # pulls all the weights of a column's inputs to zero together
 
@@ -67,10 +66,9 @@ class Work:
         return [self.widths[recipe.detail], *recipe.hidden, self.targets.n_classes or 1]
 
 
-def outputs(net: MLP, inputs: Array) -> Array:
+def outputs(member: Model, inputs: Array) -> Array:
     """(rows, classes) probabilities, or (rows, 1) standardised values."""
-    own = inputs[:, : net.sizes[0]]
-    return net.predict_proba(own) if net.output == "softmax" else net.logits(own)
+    return member.predict(inputs[:, : member.architecture.sizes[0]], OUTPUTS)
 
 
 def residuals(predicted: Array, targets: Targets, rows: Array) -> Array:
@@ -88,40 +86,23 @@ def _shrink(weights: Array, groups: Array, by_input: float, by_column: float) ->
     weights *= np.exp(-np.minimum(pull, 10)).astype(np.float32)
 
 
-def _pieces(lesson: Lesson, batch: int, seed: int) -> Iterator[tuple[Array, bool]]:
-    """Endless short runs of rows, each with whether it ends an epoch."""
-    size = batch * STEPS_PER_SHRINK
-    for epoch in itertools.count():
-        left = len(lesson)
-        for order in epoch_orders(lesson, batch, True, seed, epoch):
-            for first in range(0, len(order), size):
-                piece = order[first : first + size]
-                left -= len(piece)
-                yield piece, left == 0
-
-
 def _label_smoothing(targets: Targets) -> float:
     """Less where one class has nearly all the rows, since it would drown the rare ones."""
     others = 1 - np.bincount(targets.values[targets.rows]).max() / len(targets.rows)
     return LABEL_SMOOTHING * min(1.0, float(others) / BALANCED_SHARE)
 
 
-def _new_network(sizes: list[int], classifies: bool, sample: Array, seed: int) -> MLP:
-    net = MLP(
-        sizes,
-        output="softmax" if classifies else "identity",
-        standardize=False,
-        seed=seed,
-        threads=1,
-    )
-    power = float(np.square(sample[:, : sizes[0]]).mean()) or 1.0
-    net.weights[0][...] *= FIRST_LAYER_START / math.sqrt(power)
-    net.weights[-1][...] *= LAST_LAYER_START
-    return net
+def _new_member(sizes: list[int], classifies: bool, sample: Array, seed: int) -> Model:
+    shape = Architecture.checked(sizes, "relu", 0.0, "softmax" if classifies else "identity", "float32")
+    model = Model(shape, seed, threads=1)
+    model.draw_weights()
+    model.weights[0] *= FIRST_LAYER_START / math.sqrt(float(np.square(sample).mean()) or 1.0)
+    model.weights[-1] *= LAST_LAYER_START
+    return model
 
 
-def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: float) -> tuple[MLP, Array]:
-    """The network at its best epoch on the fold, and its outputs there.
+def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: float) -> tuple[Any, Array]:
+    """The network's state at its best epoch on the fold, which a worker can send, and its outputs there.
 
     The schedule follows the steps or the clock, whichever is ahead, so a member short of time still anneals.
     """
@@ -130,47 +111,34 @@ def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: floa
     rows, held = targets.rows[targets.folds[targets.rows] != fold], np.flatnonzero(targets.folds == fold)
     checked = held[:: -(-len(held) // MOST_CHECKED_ROWS)]
     checked_inputs = inputs[checked]
-    net = _new_network(sizes, bool(targets.n_classes), inputs[rows[:: 1 + len(rows) // 1000]], seed)
+    model = _new_member(sizes, bool(targets.n_classes), inputs[rows[:: 1 + len(rows) // 1000]], seed)
 
     per_epoch = -(-len(rows) // BATCH)
     batch = -(-len(rows) // per_epoch)  # so that no last batch is tiny
     epochs = max(LEAST_EPOCHS, EPOCHS * min(1, LARGE_ROWS / len(rows)) ** 0.5, LEAST_STEPS / per_epoch)
-    steps = math.ceil(epochs * work.effort) * per_epoch
+    epochs = math.ceil(epochs * work.effort)
     penalty = min(1, SMALL_ROWS / len(rows)) ** 0.5
 
-    # `MLP.fit` would need a copy of the rows, and gives no turn within an epoch for the lasso or the clock.
-    model, first_layer = net._model, net.weights[0]
-    smoothing = _label_smoothing(targets) if targets.n_classes else 0.0
-    lesson = replace(
-        read_lesson(model, inputs, targets.values, None, targets.weights, None, smoothing), rows=rows
-    )
-    best_error, done = math.inf, 0
+    def rates(first: int, count: int) -> Array:
+        by_steps = (first + 0.5 + np.arange(count)) / (epochs * per_epoch)
+        progress = np.maximum(by_steps, (time.perf_counter() - start) / seconds)
+        return np.asarray(OPTIMIZER.lr * SCHEDULE(np.minimum(progress, 1 if first else 0.95)))
+
+    def after_steps(rates: Array) -> bool:
+        pull = penalty * float(rates.sum())
+        _shrink(model.weights[0], groups, pull * recipe.input_lasso, pull * recipe.column_lasso)
+        return time.perf_counter() - start >= seconds or work.abandoned
+
+    def held_out_error(_loss: float) -> float:
+        return float(np.square(residuals(outputs(model, checked_inputs), targets, checked)).sum())
+
+    data = prepare_data(model.architecture, model.schema, inputs, targets.values, targets.weights)[0]
+    objective = Objective.checked(model, smoothing=_label_smoothing(targets) if targets.n_classes else 0.0)
     with model.writing():
         model.use_optimizer(replace(OPTIMIZER, weight_decay=OPTIMIZER.weight_decay * penalty))
-        best = Snapshot(model)
-        session = Session(model, lesson, batch, best)
-        for piece, ends_epoch in _pieces(lesson, batch, seed):
-            count = -(-len(piece) // batch)
-            progress = np.maximum(
-                (done + 0.5 + np.arange(count)) / steps, (time.perf_counter() - start) / seconds
-            )
-            rates = OPTIMIZER.lr * SCHEDULE(np.minimum(progress, 0.95 if done == 0 else 1))
-            session.epoch([piece], lambda first, n, rates=rates: rates[first : first + n])  # type: ignore[misc]
-            pull = penalty * float(rates.sum())
-            _shrink(first_layer, groups, pull * recipe.input_lasso, pull * recipe.column_lasso)
-            done += count
-            finished = done >= steps or time.perf_counter() - start >= seconds or work.abandoned
-            if ends_epoch or finished:
-                error = np.square(residuals(outputs(net, checked_inputs), targets, checked)).sum()
-                if error < best_error:
-                    best_error = error
-                    best.retake()
-            if finished:
-                break
-        best.restore()
-    # A copy without the optimizer's state is a third of the size.
-    net = MLP.from_weights(
-        net.weights, net.biases, output=net.output, standardize=False, seed=seed, threads=1
-    )
+        trainer = Trainer(model, replace(data.normalized(), rows=rows), objective, batch)
+        hooks = Hooks(rates, held_out_error, after_steps=after_steps, steps_per_run=STEPS_PER_SHRINK)
+        trainer.train(epochs, hooks, BestEpoch(Snapshot(model, with_train_state=False)))
+    model.train_state = TrainState()  # without the moments it is a third of the size
     blocks = np.array_split(held, -(-len(held) // MOST_CHECKED_ROWS))
-    return net, np.concatenate([outputs(net, inputs[block]) for block in blocks])
+    return to_state(model), np.concatenate([outputs(model, inputs[block]) for block in blocks])

@@ -47,7 +47,7 @@ def digest(name, isa, threads):
 
 
 if __name__ == "__main__":
-    with mock.patch("os.cpu_count", lambda: max(THREADS)):
+    with mock.patch("os.cpu_count", return_value=max(THREADS)):
         isas = mlpfast.info()["isas"]
         digests = {isa: {name: [digest(name, isa, n) for n in THREADS] for name in CASES} for isa in isas}
     PATH.write_text(json.dumps(digests, indent=1) + "\n")

@@ -1,0 +1,107 @@
+#include "row_blocks.h"
+#include "../platform/float_mode.h"
+#include "../platform/pool.h"
+#include "../platform/thread_memory.h"
+
+enum {
+    WAKING_WORK = 2000000,      /* multiply-adds below which sleeping threads are not worth waking */
+    ROW_WORK = 100,             /* what a row costs besides its GEMMs */
+    CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
+    CACHED_ROWS = 256 << 10,    /* bytes */
+    BLOCK_BYTES = 4 << 20,
+};
+
+/* Returns false at a bad row. */
+static bool run_stretch(mlp_row_blocks *s, int worker, int64_t first, int64_t rows) {
+    char *const memory = s->memory + (size_t)worker * s->worker_bytes;
+    for (const int64_t end = rows < s->end - first ? first + rows : s->end; first < end;
+         first += s->block_rows) {
+        const int count = end - first < s->block_rows ? (int)(end - first) : s->block_rows;
+        mlp_span room;
+        mlp_pass pass = {.net = s->net,
+                         .kernels = mlp_kernels_for(s->net->isa, s->net->type),
+                         .scratch = memory,
+                         .prefetch = &(mlp_prefetch_queue){.next = &room, .end = &room},
+                         .tensors = (mlp_tensor *)(memory + s->scratch_bytes),
+                         .batch = {s->request->rows ? s->request->rows + first : NULL, first, count},
+                         .rows = count,
+                         .worker = worker,
+                         .workers = s->workers,
+                         .worker_bytes = s->worker_bytes,
+                         .lends_workers = s->splits_ops};
+        const int bad = s->run(s, &pass, memory + s->scratch_bytes + s->tensor_bytes);
+        if (bad < 0) continue;
+        int64_t earliest = s->bad_row;
+        while (first + bad < earliest && !atomic_compare_exchange_weak(&s->bad_row, &earliest, first + bad))
+            continue;
+        return false;
+    }
+    return true;
+}
+
+/* Half of a worker's even share of what is left, in whole blocks. */
+static int64_t stretch_from(const mlp_row_blocks *s, int64_t first) {
+    return ((s->end - first) / (2 * (int64_t)s->workers * s->block_rows) + 1) * s->block_rows;
+}
+
+/* Rows do not depend on each other, so whichever worker is free takes the next stretch of them. */
+static void run_stretches(const void *message, int worker) {
+    mlp_row_blocks *s = *(mlp_row_blocks *const *)message;
+    int64_t rows = stretch_from(s, s->begin), first = s->begin + worker * rows;
+    if (!run_stretch(s, worker, first, rows) || s->begin + s->workers * rows >= s->end) return;
+    for (first = s->next_row; first < s->end;) {
+        rows = stretch_from(s, first);
+        if (!atomic_compare_exchange_weak(&s->next_row, &first, first + rows)) continue;
+        if (!run_stretch(s, worker, first, rows)) return;
+        first += rows;
+    }
+}
+
+static void plan(mlp_row_blocks *s) {
+    const mlp_network *net = s->net;
+    const int64_t rows = s->end - s->begin;
+    const bool large = net->length * (net->type == MLP_F32 ? 4 : 8) > CACHED_WEIGHTS;
+    /* Reading a weight costs about as much as using it on four more rows. */
+    const double work = (double)(net->length + ROW_WORK) * ((double)rows + (large ? 4 : 0));
+    s->workers = work < 2. * MLP_LEAST_TASK_WORK             ? 1
+                 : work / MLP_LEAST_TASK_WORK < net->threads ? (int)(work / MLP_LEAST_TASK_WORK)
+                                                             : net->threads;
+    /* Large weights pass through the cache once for each block, so their blocks are long. Otherwise a block's
+     * inputs and activations should leave room in it for the weights. */
+    const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
+    int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
+    if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
+    s->is_brief = work < WAKING_WORK;
+    s->splits_ops = large && s->workers > 1 && rows <= most_rows;
+    if (s->splits_ops || (s->workers == 1 && rows <= most_rows)) {
+        s->block_rows = (int)rows;
+        return;
+    }
+    if (s->workers > rows) s->workers = (int)rows;
+    const int64_t blocks = ((rows - 1) / ((int64_t)most_rows * s->workers) + 1) * s->workers;
+    s->block_rows = blocks > 4 * s->workers ? most_rows : (int)((rows - 1) / blocks + 1);
+}
+
+mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
+    if (s->begin == s->end) return MLP_OK;
+    plan(s);
+    s->scratch_bytes = mlp_network_scratch(s->net, 0);
+    s->tensor_bytes =
+        (size_t)mlp_ceil_div((s->net->n_ops + 1) * (int)sizeof(mlp_tensor), MLP_LINE) * MLP_LINE;
+    s->worker_bytes = s->scratch_bytes + s->tensor_bytes + s->row_bytes * (size_t)s->block_rows;
+    s->memory = mlp_thread_memory(s->worker_bytes * (size_t)s->workers);
+    if (!s->memory) return MLP_NO_MEMORY;
+
+    atomic_init(&s->bad_row, INT64_MAX);
+
+    const mlp_float_mode mode = mlp_flush_denormals();
+    if (s->splits_ops || s->workers == 1 || (s->is_brief && !mlp_pool_is_warm())) {
+        run_stretch(s, 0, s->begin, s->end - s->begin);
+    } else {
+        atomic_init(&s->next_row, s->begin + s->workers * stretch_from(s, s->begin));
+        mlp_parallel(s->workers, run_stretches, &s, sizeof s);
+    }
+    mlp_set_float_mode(mode);
+    *bad_row = s->bad_row;
+    return *bad_row == INT64_MAX ? MLP_OK : MLP_NOT_FINITE;
+}

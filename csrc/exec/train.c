@@ -1,0 +1,214 @@
+/* The training step (load the batch, forward, loss, backward, optimizer), and the loop over steps. */
+#include "../ops/dense.h"
+#include "../platform/float_mode.h"
+#include "../platform/pool.h"
+#include "workspace.h"
+
+#include <math.h>
+#include <stdatomic.h>
+
+static const double WORK_BETWEEN_ASKING = 1e9; /* rows times parameters */
+
+/* What stays the same through a call of mlp_train, on lines that no one writes while all goes well. */
+typedef struct {
+    _Alignas(128) const mlp_workspace *space;
+    mlp_dataset data;
+    mlp_steps steps;
+    mlp_optimizer optimizer;
+    atomic_bool failed;
+} training;
+
+/* What all workers do between two barriers, in this order. */
+typedef struct {
+    training *run;
+    int64_t step, rows_before;
+    bool broadcasts, updates;
+    int number; /* within the micro-batch, from 1; 0 for no work on one */
+} phase;
+
+_Static_assert(sizeof(phase) <= MLP_MESSAGE_BYTES, "a phase is a message to the pool");
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+/* ---- One worker's part of a step ---- */
+
+/* One over what the batch's sums are divided by; zero for a batch that weighs nothing. */
+static double batch_share(const mlp_dataset *data, const int64_t *rows, int64_t count) {
+    if (!data->row_weights || !data->divide_by_batch_weight) return 1 / (double)count;
+    double weight = 0;
+    for (int64_t i = 0; i < count; i++) weight += data->row_weights[rows[i]];
+    return weight > 0 ? 1 / weight : 0;
+}
+
+static void begin_step(mlp_worker *w, const training *run, int64_t step) {
+    const mlp_dataset *data = &run->data;
+    const int64_t first = step * run->space->batch,
+                  count = least(run->space->batch, run->steps.count - first);
+    const double share = batch_share(data, run->steps.order + first, count),
+                 penalty = run->optimizer.penalty * share;
+    w->factor = data->gradient_scale * share;
+    w->loss_factor = (double)count * data->loss_scale / data->gradient_scale;
+    w->squares_factor = (double)count * penalty / 2;
+    w->weight_update = w->bias_update =
+        mlp_update_for(&run->optimizer, run->steps.rates[step], run->optimizer.steps + step);
+    w->weight_update.decay += penalty;
+    w->pass.csr = run->space->csr ? &data->x : NULL;
+    w->pass.dropout = run->steps.dropout;
+    w->pass.dropout_key = mlp_hash(mlp_hash(~run->steps.seed) + (uint64_t)(run->steps.first_step + step));
+}
+
+static void prefetch_rows(const mlp_pass *p, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
+    for (int i = 0; mlp_has_contiguous_rows(x) && mlp_length(columns) && i < rows.count; i++)
+        mlp_prefetch_later(p, x->data + rows.list[i] * x->row_stride + (ptrdiff_t)columns.begin * x->item,
+                           (ptrdiff_t)mlp_length(columns) * x->item);
+}
+
+/* Shuffled rows defeat the hardware's prefetcher, so the `next` ones are fetched during this micro-batch. */
+static void load_inputs(mlp_worker *w, const training *run, mlp_rows next) {
+    const mlp_pass *p = &w->pass;
+    const mlp_input_matrix *x = &run->data.x;
+    const mlp_objective *objective = &run->data.objective;
+    const mlp_rows own_next = mlp_rows_of(p, next, p->worker);
+    w->prefetch = (mlp_prefetch_queue){.next = w->prefetch_room, .end = w->prefetch_room};
+    if (run->space->starts_tensor_parallel) {
+        const mlp_range columns = mlp_shard_inputs(p->net->ops, p->states[0].shard);
+        p->kernels->gather(p->states[0].inputs, x, &p->net->input_scaling, p->batch, columns);
+        prefetch_rows(p, x, next, columns);
+    } else {
+        const mlp_range columns = {0, x->columns};
+        p->kernels->gather(p->tensors[0].value, x, &p->net->input_scaling, mlp_own_rows(p), columns);
+        prefetch_rows(p, x, own_next, columns);
+    }
+    for (int i = 0; objective->labels && i < own_next.count; i++)
+        __builtin_prefetch(objective->labels + own_next.list[i]);
+    if (!objective->labels)
+        prefetch_rows(p, &objective->targets, own_next, (mlp_range){0, objective->targets.columns});
+}
+
+static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, int64_t rows_before) {
+    const mlp_workspace *space = run->space;
+    const int64_t *order = run->steps.order, total = run->steps.count,
+                  first = step * space->batch + rows_before;
+    const int64_t rows = least(least(space->micro_batch, space->batch - rows_before), total - first),
+                  next = first + rows;
+    /* The order was written on the caller's core. */
+    for (int64_t ahead = next + rows; ahead < least(next + 2 * rows, total); ahead += 8)
+        __builtin_prefetch(order + ahead);
+    if (rows_before == 0) begin_step(w, run, step);
+
+    mlp_pass *p = &w->pass;
+    const mlp_range own = mlp_share((int)rows, 1, p->worker, p->workers);
+    p->batch = (mlp_rows){order + first, 0, (int)rows};
+    p->first = own.begin;
+    p->rows = mlp_length(own);
+    p->rows_before = rows_before;
+    w->has_loss = false;
+    if (!space->csr)
+        load_inputs(w, run, (mlp_rows){order + next, 0, (int)least(space->micro_batch, total - next)});
+}
+
+/* Fills the logits' gradient, and returns the worker's part of the batch's loss. */
+static double compute_loss(const mlp_worker *w, const mlp_dataset *data) {
+    const mlp_pass *p = &w->pass;
+    const mlp_tensor logits = p->tensors[p->net->n_ops];
+    const mlp_rows rows = mlp_own_rows(p);
+    const int outputs = mlp_width(p->net, p->net->n_ops);
+    double *factors = data->row_weights ? w->row_factors : NULL;
+    for (int i = 0; factors && i < p->rows; i++) factors[i] = data->row_weights[rows.list[i]] * w->factor;
+    p->kernels->targets(w->targets, w->loss_parameters, &data->objective, &p->net->target_scaling, rows,
+                        outputs);
+    const double sum = p->kernels->loss(logits.gradient, NULL, logits.value, w->targets, w->loss_parameters,
+                                        &data->objective, factors, w->factor, p->rows, outputs);
+    return p->kernels->find_bad_row(logits.value, p->rows, outputs) < 0 ? sum * w->loss_factor : NAN;
+}
+
+static void add_loss(mlp_worker *w, training *run, double part) {
+    w->loss += part;
+    if (!isfinite(part)) run->failed = true;
+}
+
+/* Goes on with the step from where the last barrier stopped it. */
+static void run_phase(const void *message, int worker) {
+    const phase now = *(const phase *)message;
+    training *run = now.run;
+    const mlp_workspace *space = run->space;
+    mlp_worker *w = mlp_worker_at(space, worker);
+    if (now.broadcasts) mlp_broadcast_parameters(&w->pass);
+    if (now.updates) add_loss(w, run, mlp_optimizer_step(space, w, &run->optimizer) * w->squares_factor);
+    if (now.number == 0) return;
+
+    if (now.number == 1) begin_micro_batch(w, run, now.step, now.rows_before);
+    if (space->broadcasts && now.number == 1 + space->starts_tensor_parallel)
+        mlp_prefetch_broadcast(&w->pass);
+    if (!w->has_loss) {
+        if (mlp_forward(&w->pass, space->net->n_ops) == MLP_BARRIER) return;
+        add_loss(w, run, compute_loss(w, &run->data));
+        w->has_loss = true;
+    }
+    mlp_backward(&w->pass);
+}
+
+/* ---- The caller's loop. The pool's return is the barrier. ---- */
+
+static void run_on_all_workers(phase *next) {
+    mlp_parallel(next->run->space->n_workers, run_phase, next, sizeof *next);
+    next->broadcasts = next->updates = false;
+}
+
+static void run_pending_update(phase *next) {
+    next->number = 0;
+    if (next->broadcasts || next->updates) run_on_all_workers(next);
+}
+
+static void run_micro_batch(phase *next) {
+    const mlp_workspace *space = next->run->space;
+    /* Under a tensor-parallel first op a worker starts on its own weights, so the update needs no barrier. */
+    if (!space->starts_tensor_parallel) run_pending_update(next);
+    next->number = 0;
+    do {
+        next->number++;
+        run_on_all_workers(next);
+    } while (space->first_worker->pass.phase);
+}
+
+/* Leaves the update pending, unless the loss is not finite or the step is interrupted. */
+static mlp_status run_step(phase *next) {
+    const mlp_workspace *space = next->run->space;
+    const mlp_steps *steps = &next->run->steps;
+    const int64_t count = least(space->batch, steps->count - next->step * space->batch);
+    double work = 0;
+    for (next->rows_before = 0; next->rows_before < count; next->rows_before += space->micro_batch) {
+        if (work > WORK_BETWEEN_ASKING) {
+            if (steps->interrupted && steps->interrupted(steps->context)) return MLP_INTERRUPTED;
+            work = 0;
+        }
+        run_micro_batch(next);
+        work += (double)space->net->length * space->micro_batch;
+    }
+    if (next->run->failed) return MLP_NOT_FINITE;
+    next->updates = true;
+    next->step++;
+    return MLP_OK;
+}
+
+mlp_status mlp_train(mlp_workspace *space, mlp_optimizer *optimizer, const mlp_dataset *data,
+                     const mlp_steps *steps) {
+    const mlp_float_mode mode = mlp_flush_denormals();
+    training run = {.space = space, .data = *data, .steps = *steps, .optimizer = *optimizer};
+    phase next = {.run = &run, .broadcasts = space->broadcasts};
+    mlp_status status = MLP_OK;
+    while (status == MLP_OK && next.step * space->batch < steps->count) status = run_step(&next);
+    run_pending_update(&next);
+    optimizer->steps += next.step;
+    mlp_set_float_mode(mode);
+    return run.failed ? MLP_NOT_FINITE : status;
+}
+
+double mlp_take_loss(mlp_workspace *space) {
+    double loss = 0;
+    for (int worker = 0; worker < space->n_workers; worker++) {
+        loss += mlp_worker_at(space, worker)->loss;
+        mlp_worker_at(space, worker)->loss = 0;
+    }
+    return loss;
+}

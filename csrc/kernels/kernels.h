@@ -1,0 +1,173 @@
+/* The contract between the ops and the kernels.
+ *
+ * Kernels never allocate or fail. All that they write, and every B operand, is a padded matrix: each row
+ * starts on a 64-byte line and is followed by zeros up to the next line, so edges need no special code.
+ * Kernels keep those zeros. Only a GEMM's A operand may be unpadded, and nothing past its end is read. */
+#ifndef MLP_KERNELS_H
+#define MLP_KERNELS_H
+
+#include "../mlp.h"
+
+enum {
+    MLP_LINE = 64,
+    MLP_CHUNK_ROWS = 256,         /* rows of a GEMM that are in flight at once */
+    MLP_BLOCK_BYTES = 512 * 1024, /* the part of a kernel's scratch that does not depend on k */
+};
+
+/* Scratch for GEMMs whose inner dimension is at most k: a block, then a bit for each element of A. */
+static inline size_t mlp_scratch_bytes(size_t k) {
+    return MLP_BLOCK_BYTES + MLP_CHUNK_ROWS * (k / 64 + 1) * 8;
+}
+
+/* A matrix of the network's float type, or a window into one. */
+typedef struct {
+    void *data;
+    ptrdiff_t stride; /* in elements */
+} mlp_matrix;
+
+/* One step of an update rule, with its constants worked out. */
+typedef struct {
+    double rate, keep; /* parameter = keep * parameter - rate * direction */
+    double decay;      /* gradient += decay * parameter */
+    double beta1, beta2, epsilon;
+    bool nesterov;
+} mlp_update;
+
+/* What happens to each element c of a GEMM, in registers or while its block is in cache. */
+typedef enum {
+    MLP_STORE,     /* out = c */
+    MLP_ADD,       /* out += c */
+    MLP_BIAS,      /* out = c + bias */
+    MLP_BIAS_RELU, /* out = relu(c + bias) */
+    MLP_GATE,      /* out = c where first > 0, else 0: back through a ReLU whose outputs are `first` */
+    MLP_DESCEND,   /* out -= rate * c */
+    MLP_ACTIVATE,  /* out = dropout(f(c + bias)); first, unless NULL, gets the derivative */
+    MLP_MULTIPLY,  /* out *= c: back through a layer whose derivative is in `out` */
+    MLP_SGD_STEP,  /* c is the gradient of out; first, unless NULL, is the momentum */
+    MLP_ADAM_STEP, /* c is the gradient of out; first and second are the moments */
+} mlp_epilogue_kind;
+
+typedef struct {
+    mlp_epilogue_kind kind;
+    mlp_matrix out;
+    void *first, *second; /* shaped like out */
+    const void *bias;
+    const mlp_op *op; /* MLP_ACTIVATE: the activation, and the dropout if `drops` */
+    bool drops;
+    uint64_t dropout_key; /* of row 0; row i has key + i */
+    const mlp_update *update;
+    double *squares; /* unless NULL, the steps add the squares of out as it was before */
+} mlp_epilogue;
+
+typedef struct {
+    const char *begin, *end;
+} mlp_span;
+
+/* Memory that is needed soon. Tiles prefetch a few lines of it as they go, which hides the latency. */
+typedef struct {
+    mlp_span now, *next, *end;
+} mlp_prefetch_queue;
+
+/* C (m, n) = A (m, k) B (k, n), handed to the epilogue. Either operand may be stored transposed. */
+typedef struct {
+    int m, n, k;
+    mlp_matrix a, b;
+    bool a_transposed, b_transposed;
+    mlp_prefetch_queue *prefetch;
+} mlp_gemm;
+
+/* The sum of `copies` blocks that lie `gap` elements apart, for row and column onwards of a result. */
+typedef struct {
+    mlp_matrix values;
+    int row, column, rows, columns;
+    int copies;
+    ptrdiff_t gap;
+} mlp_block;
+
+/* The rows list[0..count) of an input matrix or, without a list, first..first + count. */
+typedef struct {
+    const int64_t *list;
+    int64_t first;
+    int count;
+} mlp_rows;
+
+static inline bool mlp_has_contiguous_rows(const mlp_input_matrix *x) {
+    return !x->row_starts && !x->column_offsets && (x->column_stride == x->item || x->columns == 1);
+}
+
+/* Entries before that row of a CSR matrix. */
+static inline int64_t mlp_csr_start(const mlp_input_matrix *x, int64_t row) {
+    return x->wide_indices ? ((const int64_t *)x->row_starts)[row] : ((const int32_t *)x->row_starts)[row];
+}
+
+static inline int64_t mlp_row(mlp_rows rows, int i) { return rows.list ? rows.list[i] : rows.first + i; }
+
+typedef struct {
+    int begin, end;
+} mlp_range;
+
+typedef struct {
+    int item; /* bytes an element */
+
+    void (*gemm)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    void (*gemm_naive)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    /* z = A w + bias for a layer of one output, as one padded row rather than a padded row each. */
+    void (*single_output)(void *z, mlp_matrix a, int rows, int k, const void *weights, const void *bias);
+    void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);
+    /* Stores or adds the sums of the columns of b, as one row. */
+    void (*sum_rows)(const mlp_epilogue *, mlp_matrix b, int rows, int columns);
+
+    /* Copies `columns` of the rows to the start of out, scaled and converted. */
+    void (*gather)(mlp_matrix out, const mlp_input_matrix *, const mlp_scaling *, mlp_rows,
+                   mlp_range columns);
+    /* z = X W' and dW += dZ' X for the inputs in a range, straight from CSR rows. */
+    void (*csr_forward)(mlp_matrix z, const mlp_input_matrix *, const mlp_scaling *, mlp_rows, const mlp_op *,
+                        const void *weights);
+    void (*csr_gradient)(void *gradient, const mlp_input_matrix *, const mlp_scaling *, mlp_rows,
+                         const mlp_op *, mlp_matrix dz, mlp_range inputs);
+
+    /* Returns the first row with a NaN or an infinity, or -1. This, `outputs` and `widen` also take the row
+     * of single_output, as a column with stride 1. */
+    int (*find_bad_row)(mlp_matrix z, int rows, int columns);
+    /* Outputs, or their logarithms, from logits. These three write unpadded matrices too. */
+    void (*outputs)(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output_function, bool logarithm);
+    void (*labels)(int64_t *out, mlp_matrix z, int rows, int columns);
+    /* out = in * factor + offset in doubles, with factor = scale or 1 / scale; either array may be NULL. */
+    void (*widen)(double *out, mlp_matrix in, int rows, int columns, const double *scale, bool divide,
+                  const double *offset);
+    /* Row i of y holds outputs, and becomes the derivative of output (first + i) % columns by the logits. */
+    void (*output_derivatives)(mlp_matrix y, int rows, int columns, mlp_output_function, int64_t first);
+
+    /* Fills `targets` for the rows; `parameters` gets a padded row of the objective's. */
+    void (*targets)(mlp_matrix targets, void *parameters, const mlp_objective *, const mlp_scaling *,
+                    mlp_rows, int columns);
+    /* dz = factors[i] * d loss / d z. Returns the sum of factors[i] * loss; `losses` gets the bare ones.
+     * Either array may be NULL; no factors means `factor` for every row. */
+    double (*loss)(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
+                   const mlp_objective *, const double *factors, double factor, int rows, int columns);
+
+    double (*multiply_add_loop)(int64_t iterations);
+} mlp_kernels;
+
+const mlp_kernels *mlp_kernels_for(mlp_isa isa, mlp_type type);
+
+/* The finaliser of SplitMix64: consecutive keys give independent-looking bits. */
+static inline uint64_t mlp_hash(uint64_t key) {
+    key = (key + 1) * 0x9e3779b97f4a7c15u;
+    key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9u;
+    key = (key ^ (key >> 27)) * 0x94d049bb133111ebu;
+    return key ^ (key >> 31);
+}
+
+static inline int mlp_min(int a, int b) { return a < b ? a : b; }
+static inline int mlp_max(int a, int b) { return a > b ? a : b; }
+static inline int mlp_ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+/* The row stride of a padded matrix. */
+static inline ptrdiff_t mlp_padded(int columns, int item) {
+    const ptrdiff_t lines = ((ptrdiff_t)columns * item + MLP_LINE - 1) / MLP_LINE;
+    /* Rows a large power of two apart would crowd into a few sets of the cache. */
+    return (lines + (lines % 8 == 0)) * (item == 4 ? MLP_LINE / 4 : MLP_LINE / 8);
+}
+
+#endif

@@ -1,1 +1,0 @@
-"""Networks from other libraries and for other runtimes. Each module loads its library when it is imported."""

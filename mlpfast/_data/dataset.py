@@ -1,0 +1,92 @@
+"""From the data arguments of a call to checked datasets, and what a model knows about its data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._architecture import Architecture
+from .._checks import Array, number
+from .frames import Columns, column_names
+from .inputs import Inputs, in_known_order, read_inputs
+from .row_order import split
+from .scaling import Scaling
+from .targets import Targets, read_targets
+from .weights import class_weights, read_sample_weights, row_weights, with_mean_one
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What the first fit settles about the data."""
+
+    classes: Array | None = None
+    columns: Columns | None = None
+    example_shape: tuple[int, ...] | None = None  # of images
+    input_scaling: Scaling | None = None
+    target_scaling: Scaling | None = None
+    fitted: bool = False
+    target_columns: Columns | None = None
+
+
+@dataclass
+class Dataset:
+    x: Inputs
+    targets: Targets
+    weights: Array | None = None
+    rows: Array | None = None  # the rows that count; None for all
+
+    def __len__(self) -> int:
+        return len(self.x if self.rows is None else self.rows)
+
+    def all_rows(self) -> Array:
+        return np.arange(len(self.x), dtype=np.int64) if self.rows is None else self.rows.copy()
+
+    def pick(self, values: Array) -> Array:
+        return values if self.rows is None else values[self.rows]
+
+    def normalized(self) -> "Dataset":
+        """With weights whose mean is 1."""
+        return self if self.weights is None else replace(self, weights=with_mean_one(self.weights, self.rows))
+
+
+def _read(shape: Architecture, schema: Schema, prefix: str, X: Any, y: Any, weights: Any = None) -> Dataset:
+    x = read_inputs(f"{prefix}X", X, shape.sizes[0], schema.columns, schema.example_shape)
+    y = in_known_order(f"{prefix}y", y, schema.target_columns)
+    targets = read_targets(f"{prefix}y", y, x, shape.output, shape.sizes[-1], schema.classes)
+    name = f"{prefix}weights" if prefix else "sample_weight"
+    return Dataset(x, targets, read_sample_weights(name, weights, len(x)))
+
+
+def _extended(schema: Schema, data: Dataset, y: Any) -> Schema:
+    if not schema.fitted:
+        shape = data.x.values.shape[1:] if data.x.values.ndim > 2 else schema.example_shape
+        schema = replace(schema, classes=data.targets.classes, example_shape=shape, fitted=True)
+    if data.x.columns and not schema.columns:
+        schema = replace(schema, columns=data.x.columns)
+    if not schema.target_columns and len(names := column_names(y) or ()) > 1:
+        schema = replace(schema, target_columns=names)
+    return schema
+
+
+def prepare_data(
+    shape: Architecture,
+    schema: Schema,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    class_weight: object = None,
+    validation: Any = None,
+    seed: int = 0,
+) -> tuple[Dataset, Dataset | None, Schema]:
+    """The training data, the validation data, and the schema with the classes and names that they add."""
+    data, held_out = _read(shape, schema, "", X, y, sample_weight), None
+    by_class = class_weights(class_weight, data.targets, data.weights)
+    data.weights = row_weights(data.targets, data.weights, by_class)
+    schema = _extended(schema, data, y)
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        held_out = _read(shape, schema, "validation ", *validation)
+        held_out.weights = row_weights(held_out.targets, held_out.weights, by_class)
+    elif validation is not None:
+        share = number("validation", validation, "(X, y) or a fraction between 0 and 1", lambda s: 0 < s < 1)
+        data, held_out = (replace(data, rows=rows) for rows in split(data.targets, share, seed))
+    return data, None if held_out is None else held_out.normalized(), schema

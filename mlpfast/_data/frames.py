@@ -1,0 +1,61 @@
+"""DataFrames of any library that narwhals knows: pandas, Polars, Arrow and others."""
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._checks import Array
+
+Columns: TypeAlias = tuple[str | int, ...]
+
+
+def plain_names(labels: Any) -> Columns:
+    return tuple(int(label) if isinstance(label, int | np.integer) else str(label) for label in labels)
+
+
+def column_names(values: Any) -> Columns | None:
+    """None for anything but a DataFrame."""
+    if not hasattr(type(values), "columns"):
+        return None
+    import narwhals.stable.v2 as nw
+
+    if not nw.dependencies.is_into_dataframe(values):
+        return None
+    # Wrapping takes longer than predicting a row, and narwhals refuses repeated names.
+    return plain_names((values if hasattr(values, "dtypes") else nw.from_native(values)).columns)
+
+
+def frame_columns(values: Any) -> Iterator[tuple[Array, str]]:
+    """Each column's cells, and narwhals' name for their type. Gaps are NaN, NaT or None."""
+    import narwhals.stable.v2 as nw
+
+    if hasattr(values, "set_axis"):
+        values = values.set_axis(range(values.shape[1]), axis=1)
+    for series in nw.from_native(values, eager_only=True).iter_columns():
+        untyped = getattr(series.to_native(), "dtype", None) is np.dtype(object)
+        kind = "Object" if untyped else series.dtype.base_type().__name__
+        # Through NumPy, integer levels beside a gap would become floats.
+        is_category = kind in ("Categorical", "Enum")
+        cells = np.fromiter(series.to_list(), object) if is_category else series.to_numpy()
+        if cells.dtype == object:
+            cells = np.where(series.is_null().to_numpy(), np.array(None), cells)
+        yield cells, kind
+
+
+def order_by_name(name: str, given: Columns, known: Columns | None) -> list[int] | None:
+    """Where each known column is among the given ones; None if they need no reordering."""
+    if known is None or given == known:
+        return None
+    faults = {"lacks": Counter(known) - Counter(given), "has the unknown": Counter(given) - Counter(known)}
+    if parts := [f"{verb} {reprlib.repr(list(names))}" for verb, names in faults.items() if names]:
+        raise ValueError(
+            f"{name}'s columns are not those that the network was fitted on: it {' and '.join(parts)}"
+        )
+    places = {label: place for place, label in enumerate(given)}
+    if len(places) < len(given):
+        repeated = Counter(given).most_common(1)[0][0]
+        raise ValueError(f"{name}'s columns come in a new order, and {repeated!r} names several of them")
+    return [places[label] for label in known]

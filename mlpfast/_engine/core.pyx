@@ -1,0 +1,419 @@
+# cython: language_level=3, boundscheck=False, auto_pickle=False
+"""Buffers in, GIL released, status to exception. Callers have checked shapes and values."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memset
+
+from mlpfast._engine.mlp cimport *
+
+import numpy as np
+
+cdef extern from "Python.h":
+    # Unlike a pthread's identity, this number is never given to a later thread, even in a forked child.
+    uint64_t this_thread "PyThreadState_GetID(PyThreadState_Get())"
+
+cnp.import_array()
+
+ISAS = {"avx512": MLP_AVX512, "avx2": MLP_AVX2, "portable": MLP_PORTABLE}
+BACKENDS = {"auto": MLP_AUTO, "blas": MLP_BLAS, "fused": MLP_FUSED, "naive": MLP_NAIVE}
+OUTPUT_FUNCTIONS = {"softmax": MLP_SOFTMAX_OUT, "sigmoid": MLP_SIGMOID_OUT, "identity": MLP_IDENTITY_OUT,
+                "exp": MLP_EXP_OUT}
+ACTIVATIONS = {name.removeprefix("MLP_").lower(): code
+               for code, name in enumerate(MLP_ACTIVATION_NAMES.decode().split())}
+LOSSES = {"cross_entropy": MLP_CROSS_ENTROPY, "binary_cross_entropy": MLP_BINARY_CROSS_ENTROPY,
+          "squared": MLP_SQUARED, "absolute": MLP_ABSOLUTE, "huber": MLP_HUBER, "quantile": MLP_QUANTILE,
+          "poisson": MLP_POISSON}
+LOGITS, OUTPUTS, LOG_OUTPUTS, LABELS, JACOBIAN = MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
+
+cdef dict OPS = {"dense": MLP_DENSE}
+cdef dict OPTIMIZERS = {"gradient": MLP_STORE_GRADIENT, "sgd": MLP_SGD, "adam": MLP_ADAM}
+cdef dict TYPES = {"f4": MLP_F32, "f8": MLP_F64, "f2": MLP_F16, "f16": MLP_LONG_DOUBLE, "b1": MLP_U8,
+                   "u1": MLP_U8, "u2": MLP_U16, "u4": MLP_U32, "u8": MLP_U64,
+                   "i1": MLP_I8, "i2": MLP_I16, "i4": MLP_I32, "i8": MLP_I64}
+# Multiply-adds between two looks at Ctrl-C.
+cdef int64_t WORK_PER_CALL = 500_000_000
+
+
+class NotFinite(ArithmeticError):
+    """args[0] is the first row of the result that met a NaN or an infinity."""
+
+
+def isa_supported(str isa):
+    return mlp_isa_supported(ISAS[isa])
+
+
+def set_cores(int cores):
+    mlp_set_cores(cores)
+
+
+def open_blas(bytes path):
+    cdef const char *problem = mlp_load_blas(path)
+    if problem != NULL:
+        raise ImportError(f"mlpfast's OpenBLAS did not load: {problem.decode(errors='replace')}")
+    return mlp_blas_version().decode(), mlp_blas_kernel().decode()
+
+
+def run_multiply_adds(str isa, int64_t iterations):
+    cdef mlp_isa code = ISAS[isa]
+    cdef double flops
+    with nogil:
+        flops = mlp_multiply_add_loop(code, iterations)
+    return flops
+
+
+def shuffle(int64_t[::1] items, uint64_t seed, uint64_t draw):
+    with nogil:
+        mlp_shuffle(&items[0], items.shape[0], seed, draw)
+
+
+cdef void *address(object array, int type_number) except? NULL:
+    """The data of a contiguous array of that type, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (cnp.PyArray_Check(array) and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type_number)):
+        raise TypeError("the engine was handed an array of the wrong type or layout")
+    return cnp.PyArray_DATA(array)
+
+
+cdef int describe_values(mlp_input_matrix *matrix, cnp.ndarray values) except -1:
+    cdef int number = cnp.PyArray_TYPE(values)
+    matrix.data = cnp.PyArray_BYTES(values)
+    matrix.item = cnp.PyArray_ITEMSIZE(values)
+    matrix.swapped = not cnp.PyArray_ISNOTSWAPPED(values)
+    if number == cnp.NPY_FLOAT32 or number == cnp.NPY_FLOAT64:
+        matrix.type = MLP_F32 if number == cnp.NPY_FLOAT32 else MLP_F64
+    else:
+        matrix.type = TYPES[values.dtype.str[1:]]
+    return 0
+
+
+cdef class InputMatrix:
+    """Rows of numbers, read where they lie."""
+
+    cdef mlp_input_matrix c
+    cdef object owners
+
+    @staticmethod
+    def dense(cnp.ndarray values, int columns, column_offsets=None):
+        cdef InputMatrix self = InputMatrix.__new__(InputMatrix)
+        self.owners = values, column_offsets
+        describe_values(&self.c, values)
+        self.c.rows, self.c.columns = values.shape[0], columns
+        self.c.row_stride, self.c.column_stride = values.strides[0], values.strides[1]
+        self.c.column_offsets = <int64_t *>address(column_offsets, cnp.NPY_INT64)
+        return self
+
+    @staticmethod
+    def csr(cnp.ndarray values, cnp.ndarray indices, cnp.ndarray starts, int columns):
+        cdef InputMatrix self = InputMatrix.__new__(InputMatrix)
+        self.owners = values, indices, starts
+        describe_values(&self.c, values)
+        self.c.rows, self.c.columns = starts.shape[0] - 1, columns
+        self.c.wide_indices = starts.itemsize == 8
+        self.c.row_starts = address(starts, cnp.NPY_INT64 if self.c.wide_indices else cnp.NPY_INT32)
+        self.c.column_indices = address(indices, cnp.NPY_INT64 if self.c.wide_indices else cnp.NPY_INT32)
+        return self
+
+    def statistics(self, str isa, rows=None):
+        out = np.empty((5, self.c.columns))
+        cdef double *data = <double *>address(out, cnp.NPY_FLOAT64)
+        cdef int64_t *listed = <int64_t *>address(rows, cnp.NPY_INT64)
+        cdef int64_t count = self.c.rows if rows is None else len(rows)
+        cdef mlp_isa code = ISAS[isa]
+        cdef mlp_status status
+        with nogil:
+            status = mlp_column_statistics(data, code, &self.c, listed, count)
+        if status == MLP_NO_MEMORY:
+            raise MemoryError("no memory for the column statistics")
+        return out
+
+
+cdef class Dataset:
+    """Inputs, targets (a matrix, or int32 labels) and row weights, with the loss that compares them."""
+
+    cdef mlp_dataset c
+    cdef object owners
+
+    def __init__(self, InputMatrix x not None, targets, row_weights, str loss, parameters, objective):
+        self.owners = x, targets, row_weights, parameters
+        self.c.x, self.c.row_weights = x.c, <double *>address(row_weights, cnp.NPY_FLOAT64)
+        self.c.loss_scale, self.c.gradient_scale = objective.loss_scale, objective.gradient_scale
+        self.c.divide_by_batch_weight = objective.divide_by_batch_weight
+        cdef mlp_objective *o = &self.c.objective
+        o.loss, o.smoothing, o.cap = LOSSES[loss], objective.smoothing, objective.cap
+        o.parameters = <double *>address(parameters, cnp.NPY_FLOAT64)
+        if isinstance(targets, InputMatrix):
+            o.targets = (<InputMatrix>targets).c
+        else:
+            o.labels = <int32_t *>address(targets, cnp.NPY_INT32)
+
+
+cdef int describe_scaling(mlp_scaling *out, scaling) except -1:
+    memset(out, 0, sizeof(mlp_scaling))
+    if scaling is not None:
+        out.offset = <double *>address(scaling.offset, cnp.NPY_FLOAT64)
+        out.scale = <double *>address(scaling.scale, cnp.NPY_FLOAT64)
+        out.keeps_zeros = not scaling.offset.any()
+    return 0
+
+
+cdef class Network:
+    cdef mlp_network c
+    cdef int real
+    cdef readonly object parameters
+    cdef readonly tuple scalings
+    # The thread that is changing the parameters, and how often one has begun to.
+    cdef uint64_t writer, writes
+
+    def __init__(self, ops, str output, dtype, str isa, str backend, int threads):
+        self.c.ops = <mlp_op *>PyMem_Calloc(len(ops), sizeof(mlp_op))
+        if self.c.ops == NULL:
+            raise MemoryError("no memory for the ops")
+        self.c.n_ops = len(ops)
+        cdef mlp_op *op
+        for index, given in enumerate(ops):
+            op = &self.c.ops[index]
+            op.kind, op.source, op.inputs, op.outputs = OPS[given.kind], given.source, given.inputs, given.outputs
+            op.activation, op.leak, op.dropout = ACTIVATIONS[given.activation], given.leak, given.dropout
+        self.real, self.c.type = dtype.num, TYPES[dtype.str[1:]]
+        self.c.output, self.c.isa, self.c.backend = OUTPUT_FUNCTIONS[output], ISAS[isa], BACKENDS[backend]
+        self.c.threads = threads
+        mlp_lay_out(&self.c)
+        self.scalings = None, None
+        self.parameters = self.zeros()
+        self.c.parameters = address(self.parameters, self.real)
+
+    def __dealloc__(self):
+        PyMem_Free(self.c.ops)
+
+    def zeros(self):
+        cdef cnp.npy_intp padded = self.c.length + 16
+        cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, self.real, 0)
+        skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // memory.itemsize
+        return memory[skip:skip + self.c.length]
+
+    def views(self, buffer):
+        weights, biases = [], []
+        cdef mlp_op op
+        for op in self.c.ops[:self.c.n_ops]:
+            stored = buffer[op.weights:op.biases].reshape(-1, op.stride)
+            weights.append(stored[:, :op.inputs] if op.output_major else stored[:, :op.outputs].T)
+            biases.append(buffer[op.biases:op.biases + op.outputs])
+        return weights, biases
+
+    @property
+    def uses_blas(self):
+        return mlp_uses_blas(&self.c)
+
+    def multiplies_csr(self, InputMatrix x not None):
+        return mlp_multiplies_csr(&self.c, &x.c)
+
+    def set_scalings(self, inputs, targets):
+        describe_scaling(&self.c.input_scaling, inputs)
+        describe_scaling(&self.c.target_scaling, targets)
+        self.scalings = inputs, targets
+
+    cdef int refuse(self) except -1:
+        raise RuntimeError("this network is being trained (by another thread, or when this process forked); "
+                           "wait for that fit to end, or work on a copy")
+
+    cpdef uint64_t begin_reading(self) except? 0:
+        if self.writer and self.writer != this_thread:
+            self.refuse()
+        return self.writes
+
+    cpdef int end_reading(self, uint64_t token) except -1:
+        return self.refuse() if token != self.writes else 0
+
+    cdef object run(self, mlp_request *request, const mlp_input_matrix *x, int64_t rows, bint single):
+        cdef uint64_t token = self.begin_reading()
+        # Held on the stack, in case a fit replaces the scalings while the GIL is released.
+        cdef mlp_network net = self.c
+        cdef tuple scalings = self.scalings
+        cdef cnp.npy_intp shape[3]
+        shape[0], shape[1], shape[2] = rows, net.ops[net.n_ops - 1].outputs, x.columns
+        cdef int dimensions = 2, number = self.real
+        cdef int64_t work = net.length
+        if request.kind == MLP_LABELS:
+            dimensions, number = 1, cnp.NPY_INT64
+        elif request.kind == MLP_OUTPUTS and scalings[1] is not None:
+            number = cnp.NPY_FLOAT64
+        elif request.kind == MLP_JACOBIAN:
+            dimensions, work = 3, work * shape[1]
+            if scalings[0] is not None or scalings[1] is not None:
+                number = cnp.NPY_FLOAT64
+        out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
+        request.out = cnp.PyArray_DATA(out)
+
+        cdef int64_t bad_row = 0, chunk = max(WORK_PER_CALL // work, 256) * net.threads
+        cdef mlp_status status = MLP_OK
+        while status == MLP_OK and request.end < rows:
+            if request.end:
+                PyErr_CheckSignals()
+            request.begin, request.end = request.end, min(rows, request.end + chunk)
+            with nogil:
+                status = mlp_predict(request, &bad_row, &net, x)
+        self.end_reading(token)
+        if status == MLP_NO_MEMORY:
+            raise MemoryError("no memory for the prediction's working space")
+        if status == MLP_NOT_FINITE:
+            raise NotFinite(bad_row)
+        return out
+
+    def try_plain_array(self, X, mlp_output_kind kind):
+        if not cnp.PyArray_CheckExact(X):
+            return None
+        cdef cnp.ndarray values = <cnp.ndarray>X
+        cdef int dimensions = values.ndim, inputs = self.c.ops[0].inputs, number = cnp.PyArray_TYPE(values)
+        if not (dimensions == 2 or dimensions == 1 and inputs > 1) or values.shape[dimensions - 1] != inputs:
+            return None
+        if number != cnp.NPY_FLOAT32 and number != cnp.NPY_FLOAT64 and number != cnp.NPY_UINT8:
+            return None
+        cdef mlp_input_matrix x
+        cdef mlp_request request
+        memset(&x, 0, sizeof(x))
+        memset(&request, 0, sizeof(request))
+        describe_values(&x, values)
+        x.rows, x.columns = values.shape[0] if dimensions == 2 else 1, inputs
+        x.column_stride = values.strides[dimensions - 1]
+        x.row_stride = values.strides[0] if x.rows > 1 else inputs * x.item
+        request.kind = kind
+        try:
+            return self.run(&request, &x, x.rows, dimensions == 1)
+        except NotFinite:
+            return None
+
+    def predict(self, InputMatrix x not None, mlp_output_kind kind, rows=None, hidden=None, Dataset dataset=None,
+                losses=None):
+        cdef mlp_request request
+        memset(&request, 0, sizeof(request))
+        request.kind = kind
+        request.rows = <int64_t *>address(rows, cnp.NPY_INT64)
+        if dataset is not None:
+            request.objective, request.losses = &dataset.c.objective, address(losses, self.real)
+        if hidden:
+            addresses = np.array([<uintptr_t>address(array, self.real) for array in hidden], np.uintp)
+            request.hidden = <void **>address(addresses, addresses.dtype.num)
+        return self.run(&request, &x.c, x.c.rows if rows is None else len(rows), False)
+
+
+@cython.no_gc_clear
+cdef class Writing:
+    """A thread's hold on a network. It is compiled, so Ctrl-C cannot land between taking and returning it."""
+
+    cdef Network network
+
+    def __init__(self, Network network not None):
+        if network.writer:
+            network.refuse()
+        self.network, network.writer = network, this_thread
+        network.writes += 1
+
+    cdef void release(self) noexcept:
+        if self.network is not None:
+            self.network.writer = 0
+            self.network = None
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *error):
+        self.release()
+
+    def __dealloc__(self):
+        # Ctrl-C came before the `with` block began.
+        self.release()
+
+
+cdef class Optimizer:
+    """An update rule with its moments."""
+
+    cdef mlp_optimizer c
+    cdef object owners
+
+    def __init__(self, Network network not None, str kind, tuple moments=(), int64_t steps=0,
+                 double beta1=0, double beta2=0, bint nesterov=False, double epsilon=0,
+                 bint epsilon_before_correction=False, double coupled_decay=0, double decoupled_decay=0,
+                 double penalty=0):
+        self.owners = moments
+        first, second = (moments + (None, None))[:2]
+        self.c.kind, self.c.steps = OPTIMIZERS[kind], steps
+        self.c.first, self.c.second = address(first, network.real), address(second, network.real)
+        self.c.beta1, self.c.beta2, self.c.nesterov = beta1, beta2, nesterov
+        self.c.epsilon, self.c.epsilon_before_correction = epsilon, epsilon_before_correction
+        self.c.coupled_decay, self.c.decoupled_decay, self.c.penalty = coupled_decay, decoupled_decay, penalty
+
+    @property
+    def steps(self):
+        return self.c.steps
+
+
+cdef c_bool signal_raised(void *errors) noexcept with gil:
+    """Runs Python's signal handlers, and keeps what they raise in that list."""
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<list>errors).append(error)
+        return True
+    return False
+
+
+cdef class Workspace:
+    """The thread plan and working memory for steps on one network. One thread uses it at a time."""
+
+    cdef mlp_workspace *c
+    cdef mlp_network net
+    cdef Network network
+
+    def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2):
+        self.network, self.net = network, network.c
+        self.c = mlp_workspace_new(&self.net, &x.c, batch, moments)
+        if self.c == NULL:
+            raise MemoryError(f"no memory to train on batches of {batch:,} rows")
+
+    def __dealloc__(self):
+        mlp_workspace_free(self.c)
+
+    def copy(self, to, source):
+        cdef void *target = address(to, self.network.real)
+        cdef void *values = address(source, self.network.real)
+        cdef bint finite
+        with nogil:
+            finite = mlp_scan_parameters(self.c, target, values)
+        return finite
+
+    def is_finite(self, buffer):
+        return self.copy(None, buffer)
+
+    def take_loss(self):
+        return mlp_take_loss(self.c)
+
+    def plan(self):
+        cdef int parts[2]
+        grids = []
+        for op in range(self.net.n_ops):
+            mlp_planned_grid(parts, self.c, op)
+            grids.append((parts[0], parts[1]))
+        return mlp_planned_workers(self.c), grids
+
+    def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, bint dropout=False,
+              uint64_t seed=0, int64_t first_step=0):
+        cdef mlp_steps steps
+        steps.order, steps.count = <int64_t *>address(order, cnp.NPY_INT64), len(order)
+        steps.rates = <double *>address(rates, cnp.NPY_FLOAT64)
+        steps.dropout, steps.seed, steps.first_step = dropout, seed, first_step
+        cdef list errors = []
+        steps.interrupted, steps.context = signal_raised, <void *>errors
+        cdef mlp_status status
+        cdef tuple scalings = self.network.scalings
+        self.net = self.network.c
+        with nogil:
+            status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
+        if errors:
+            raise errors.pop()
+        return status == MLP_OK

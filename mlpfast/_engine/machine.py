@@ -1,0 +1,100 @@
+"""What this machine offers: instruction sets, cores and BLAS."""
+
+import functools
+import math
+import os
+import sys
+from typing import Any
+
+from .._checks import choice
+from .._version import __version__
+from . import native
+
+MOST_THREADS = 256
+SUPPORTED_ISAS = tuple(isa for isa in native.ISAS if native.isa_supported(isa))
+
+
+def current_isa() -> str:
+    wanted = os.environ.get("MLPFAST_ISA") or SUPPORTED_ISAS[0]
+    return choice("MLPFAST_ISA, on this CPU,", wanted.strip().lower(), SUPPORTED_ISAS)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def _quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """The tightest CPU limit, in cores, of this process's control groups."""
+    limits = [_read(f"{root}/cpu/cpu.cfs_quota_us") + " " + _read(f"{root}/cpu/cpu.cfs_period_us")]
+    groups = ("\n" + _read(membership)).partition("\n0::")[2].partition("\n")[0].split("/")
+    limits += [_read("/".join([root, *groups[:depth], "cpu.max"])) for depth in range(len(groups) + 1)]
+    pairs = [pair for pair in map(str.split, limits) if len(pair) == 2 and pair[0].isdigit()]
+    return min((math.ceil(int(time) / int(period)) for time, period in pairs), default=MOST_THREADS)
+
+
+@functools.cache
+def machine_cores() -> int:
+    return os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(allowed, _quota(), MOST_THREADS)
+
+
+def default_threads() -> int:
+    # joblib sets this variable in its workers. It may list a count for each level of nesting.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), (int(asked) if asked.isdecimal() else 0) or MOST_THREADS)
+
+
+def allowed_threads(asked: int | None) -> int:
+    """How many ways a network may split its work. This also tells the pool how many threads to run."""
+    native.set_cores(usable_cores())
+    # Capped by the machine's CPUs, not by this process's share, so that the bits do not depend on that.
+    return min(asked or default_threads(), machine_cores())
+
+
+@functools.cache
+def load_blas() -> tuple[str, str]:
+    """Load our OpenBLAS, which takes some milliseconds, and return its version and kernel."""
+    name = "libmlpfastownblas" + (".dylib" if sys.platform == "darwin" else ".so")
+    return native.open_blas(os.fsencode(os.path.join(os.path.dirname(native.MODULE_PATH), "lib", name)))
+
+
+def _cpu_name() -> str:
+    import platform
+    import subprocess
+
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.check_output(command, text=True).strip()
+    names = [line for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name")]
+    return names[0].partition(":")[2].strip() if names else platform.machine()
+
+
+class Info(dict[str, Any]):
+    """A dict that prints one fact a line."""
+
+    def __repr__(self) -> str:
+        shown = {key: ", ".join(value) if isinstance(value, list) else value for key, value in self.items()}
+        return "\n".join(f"{key:<12} {value}" for key, value in shown.items())
+
+
+def info() -> Info:
+    """The version, CPU, kernels in use (`isa`) and on offer (`isas`), BLAS and default thread count."""
+    configuration, kernel = load_blas()
+    return Info(
+        version=__version__,
+        cpu=_cpu_name(),
+        isa=current_isa(),
+        isas=list(SUPPORTED_ISAS),
+        blas=" ".join(configuration.split()[:2]),
+        blas_kernel=kernel,
+        threads=default_threads(),
+    )

@@ -1,0 +1,133 @@
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+
+cdef extern from "<stdbool.h>":
+    ctypedef bint c_bool "bool"
+
+cdef extern from "mlp.h" nogil:
+    ctypedef enum mlp_status:
+        MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE
+    ctypedef enum mlp_isa:
+        MLP_PORTABLE, MLP_AVX2, MLP_AVX512
+    ctypedef enum mlp_backend:
+        MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE
+    ctypedef enum mlp_output_function:
+        MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT
+    ctypedef enum mlp_op_kind:
+        MLP_DENSE
+    ctypedef enum mlp_activation:
+        pass
+    const char *MLP_ACTIVATION_NAMES
+    ctypedef enum mlp_loss:
+        MLP_CROSS_ENTROPY, MLP_BINARY_CROSS_ENTROPY, MLP_SQUARED, MLP_ABSOLUTE, MLP_HUBER, MLP_QUANTILE
+        MLP_POISSON
+    ctypedef enum mlp_type:
+        MLP_F32, MLP_F64, MLP_F16, MLP_LONG_DOUBLE, MLP_U8, MLP_U16, MLP_U32, MLP_U64
+        MLP_I8, MLP_I16, MLP_I32, MLP_I64
+    ctypedef enum mlp_output_kind:
+        MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
+    ctypedef enum mlp_optimizer_kind:
+        MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM
+
+    ctypedef struct mlp_op:
+        mlp_op_kind kind
+        int source, inputs, outputs
+        mlp_activation activation
+        double leak, dropout
+        bint output_major
+        ptrdiff_t stride, weights, biases
+
+    ctypedef struct mlp_scaling:
+        const double *offset
+        const double *scale
+        bint keeps_zeros
+
+    ctypedef struct mlp_network:
+        int n_ops
+        mlp_op *ops
+        mlp_output_function output
+        mlp_type type
+        mlp_isa isa
+        mlp_backend backend
+        int threads
+        mlp_scaling input_scaling, target_scaling
+        ptrdiff_t length
+        void *parameters
+
+    ctypedef struct mlp_input_matrix:
+        const char *data
+        mlp_type type
+        int item
+        bint swapped
+        int64_t rows
+        int columns
+        ptrdiff_t row_stride, column_stride
+        const int64_t *column_offsets
+        const void *row_starts
+        const void *column_indices
+        bint wide_indices
+
+    ctypedef struct mlp_objective:
+        mlp_loss loss
+        const double *parameters
+        double cap
+        const int32_t *labels
+        mlp_input_matrix targets
+        double smoothing
+
+    ctypedef struct mlp_request:
+        mlp_output_kind kind
+        const int64_t *rows
+        int64_t begin, end
+        void *out
+        void **hidden
+        const mlp_objective *objective
+        void *losses
+
+    ctypedef struct mlp_optimizer:
+        mlp_optimizer_kind kind
+        double beta1, beta2, epsilon, coupled_decay, decoupled_decay, penalty
+        bint nesterov, epsilon_before_correction
+        void *first
+        void *second
+        int64_t steps
+
+    ctypedef struct mlp_dataset:
+        mlp_input_matrix x
+        mlp_objective objective
+        const double *row_weights
+        bint divide_by_batch_weight
+        double loss_scale, gradient_scale
+
+    ctypedef struct mlp_steps:
+        const int64_t *order
+        int64_t count, first_step
+        const double *rates
+        bint dropout
+        uint64_t seed
+        c_bool (*interrupted)(void *context) noexcept nogil
+        void *context
+
+    ctypedef struct mlp_workspace:
+        pass
+
+    bint mlp_isa_supported(mlp_isa isa)
+    void mlp_set_cores(int cores)
+    const char *mlp_load_blas(const char *path)
+    const char *mlp_blas_version()
+    const char *mlp_blas_kernel()
+    double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations)
+    void mlp_lay_out(mlp_network *net)
+    bint mlp_uses_blas(const mlp_network *net)
+    bint mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x)
+    mlp_status mlp_column_statistics(double *out, mlp_isa, const mlp_input_matrix *, const int64_t *rows, int64_t)
+    mlp_status mlp_predict(const mlp_request *, int64_t *bad_row, const mlp_network *, const mlp_input_matrix *)
+    mlp_workspace *mlp_workspace_new(const mlp_network *, const mlp_input_matrix *, int64_t batch, int moments)
+    void mlp_workspace_free(mlp_workspace *)
+    int mlp_planned_workers(const mlp_workspace *)
+    void mlp_planned_grid(int *parts, const mlp_workspace *, int op)
+    mlp_status mlp_train(mlp_workspace *, mlp_optimizer *, const mlp_dataset *, const mlp_steps *)
+    bint mlp_scan_parameters(const mlp_workspace *, void *to, const void *source)
+    double mlp_take_loss(mlp_workspace *)
+    void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array
+
+MODULE_PATH: str
+ISAS: dict[str, int]
+BACKENDS: dict[str, int]
+OUTPUT_FUNCTIONS: dict[str, int]
+ACTIVATIONS: dict[str, int]
+LOSSES: dict[str, int]
+LOGITS: int
+OUTPUTS: int
+LOG_OUTPUTS: int
+LABELS: int
+JACOBIAN: int
+
+class NotFinite(ArithmeticError): ...
+
+def isa_supported(isa: str) -> bool: ...
+def set_cores(cores: int) -> None: ...
+def open_blas(path: bytes) -> tuple[str, str]:
+    """The library's version and the kernel that it chose."""
+
+def run_multiply_adds(isa: str, iterations: int) -> float: ...
+def shuffle(items: Array, seed: int, draw: int) -> None: ...
+
+class InputMatrix:
+    @staticmethod
+    def dense(values: Array, columns: int, column_offsets: Array | None = None) -> InputMatrix: ...
+    @staticmethod
+    def csr(values: Array, indices: Array, starts: Array, columns: int) -> InputMatrix: ...
+    def statistics(self, isa: str, rows: Array | None = None) -> Array:
+        """Each column's minimum, maximum, mean, variance and count of non-zeros."""
+
+class Dataset:
+    def __init__(
+        self, x: InputMatrix, targets: Any, weights: Array | None, loss: str, parameters: Any, objective: Any
+    ) -> None: ...
+
+class Network:
+    parameters: Array
+    scalings: tuple[Any, Any]
+    uses_blas: bool
+    def __init__(
+        self, ops: Sequence[Any], output: str, dtype: np.dtype[Any], isa: str, backend: str, threads: int
+    ) -> None: ...
+    def zeros(self) -> Array:
+        """A buffer laid out like the parameters."""
+
+    def views(self, buffer: Array) -> tuple[list[Array], list[Array]]:
+        """The (outputs, inputs) weights and the biases inside such a buffer."""
+
+    def multiplies_csr(self, x: InputMatrix) -> bool: ...
+    def set_scalings(self, inputs: Any, targets: Any) -> None: ...
+    def begin_reading(self) -> int: ...
+    def end_reading(self, token: int) -> int:
+        """Raises if a fit began since `begin_reading` gave the token."""
+
+    def try_plain_array(self, X: object, kind: int) -> Array | None:
+        """The result for a good ndarray of the commonest kinds, with no Python on the way; else None."""
+
+    def predict(
+        self,
+        x: InputMatrix,
+        kind: int,
+        rows: Array | None = None,
+        hidden: list[Array] | None = None,
+        dataset: Dataset | None = None,
+        losses: Array | None = None,
+    ) -> Array: ...
+
+class Writing:
+    def __init__(self, network: Network) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
+class Optimizer:
+    steps: int
+    def __init__(
+        self, network: Network, kind: str, moments: tuple[Array, ...] = (), steps: int = 0, **settings: float
+    ) -> None:
+        """`settings` are the fields of `mlp_optimizer` in mlp.h."""
+
+class Workspace:
+    def __init__(self, network: Network, x: InputMatrix, batch: int, moments: int = 2) -> None: ...
+    def copy(self, to: Array, source: Array) -> None:
+        """For buffers from `Network.zeros`; each worker takes the part that is in its cache."""
+
+    def is_finite(self, buffer: Array) -> bool: ...
+    def take_loss(self) -> float:
+        """The sum of each batch's loss times its rows since this was last asked."""
+
+    def plan(self) -> tuple[int, list[tuple[int, int]]]:
+        """The number of workers, and how many ways they split each op's inputs and outputs."""
+
+    def train(
+        self,
+        optimizer: Optimizer,
+        data: Dataset,
+        order: Array,
+        rates: Array,
+        dropout: bool = False,
+        seed: int = 0,
+        first_step: int = 0,
+    ) -> bool:
+        """Adds to `optimizer.steps`. False if it stopped at a batch whose loss is not finite."""

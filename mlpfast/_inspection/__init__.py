@@ -1,0 +1,5 @@
+"""Showing people what a network holds."""
+
+from .explanation import Explanation, explain, scaled_example
+from .image_shapes import image_shape_of, input_names
+from .summary import Summary

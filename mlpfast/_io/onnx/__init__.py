@@ -1,0 +1,4 @@
+"""ONNX graphs, in and out."""
+
+from .reader import read
+from .writer import write

@@ -1,0 +1,260 @@
+"""The meaning of each ONNX operator that an MLP is exported with.
+
+Every function takes the node's attributes and then its inputs, with None for one that is left out.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ..._checks import Array
+from ..._settings import LeakyReLU
+from .flow import Flow, both_classes, gated
+
+Attributes = dict[str, Any]
+_MOST_JOINED = 1024  # constants are only joined to make shapes
+
+
+def _constant(attributes: Attributes) -> Array:
+    ((name, value),) = attributes.items()
+    return np.asarray(value, np.float32 if name.startswith("value_float") else None)
+
+
+def _arithmetic(function: np.ufunc) -> Callable[..., Array]:
+    def fold(_: Attributes, first: Array, second: Array) -> Array:
+        if math.prod(np.broadcast_shapes(first.shape, second.shape)) > max(first.size, second.size):
+            raise ValueError("it spreads two constants over a larger one")
+        return np.asarray(function(first, second)).astype(first.dtype)
+
+    return fold
+
+
+def _join_constants(attributes: Attributes, *parts: Array) -> Array:
+    if sum(part.size for part in parts) > _MOST_JOINED:
+        raise ValueError("it joins constants that are not shapes")
+    return np.concatenate(parts, attributes["axis"])
+
+
+def _pick_constants(attributes: Attributes, values: Array, indices: Array) -> Any:
+    if values.ndim != 1:
+        raise ValueError("it picks from a constant that is not a shape")
+    return values[indices]
+
+
+def _axes(attributes: Attributes, axes: Array | None) -> tuple[int, ...] | None:
+    listed = attributes.get("axes") if axes is None else axes.tolist()
+    return None if listed is None else tuple(listed)
+
+
+def _new_shape(attributes: Attributes, old: tuple[int, ...], new: Array) -> list[int]:
+    copies = not attributes.get("allowzero")
+    return [old[axis] if size == 0 and copies else size for axis, size in enumerate(new.tolist())]
+
+
+ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+    "Constant": _constant,
+    "Identity": lambda _, x: x,
+    "Cast": lambda attributes, x: x.astype(helper.tensor_dtype_to_np_dtype(attributes["to"])),
+    "Transpose": lambda attributes, x: x.transpose(attributes.get("perm")),
+    "Reshape": lambda attributes, x, shape: x.reshape(_new_shape(attributes, x.shape, shape)),
+    "Squeeze": lambda attributes, x, axes=None: x.squeeze(_axes(attributes, axes)),
+    "Unsqueeze": lambda attributes, x, axes=None: np.expand_dims(x, _axes(attributes, axes) or ()),
+    "Gather": _pick_constants,
+    "Concat": _join_constants,
+    "Sqrt": lambda _, x: np.sqrt(x),
+    "Add": _arithmetic(np.add),
+    "Sub": _arithmetic(np.subtract),
+    "Mul": _arithmetic(np.multiply),
+    "Div": _arithmetic(np.divide),
+}
+
+
+def _operands(x: Any, *constants: Any) -> None:
+    if not isinstance(x, Flow) or any(isinstance(value, Flow) for value in constants):
+        raise ValueError("only its first input may depend on the network's input: a network is one chain")
+
+
+def _matmul(_: Attributes, x: Flow, weights: Array) -> Flow:
+    _operands(x, weights)
+    return x.linear(weights.T)
+
+
+def _gemm(attributes: Attributes, x: Flow, weights: Array, biases: Array | None = None) -> Flow:
+    _operands(x, weights, biases)
+    if attributes.get("transA"):
+        raise ValueError("it transposes the batch")
+    z = x.linear(weights if attributes.get("transB") else weights.T)
+    shift = 0.0 if biases is None else attributes.get("beta", 1.0) * z.by_column(biases)
+    return z.affine(scale=attributes.get("alpha", 1.0), shift=shift)
+
+
+def _add(_: Attributes, first: Any, second: Any) -> Flow:
+    x, constant = (first, second) if isinstance(first, Flow) else (second, first)
+    _operands(x, constant)
+    return Flow.affine(x, shift=x.by_column(constant))
+
+
+def _subtract(_: Attributes, first: Any, second: Any) -> Flow:
+    x, constant = (first, second) if isinstance(first, Flow) else (second, first)
+    _operands(x, constant)
+    return Flow.affine(x, offset=x.by_column(constant), scale=1.0 if x is first else -1.0)
+
+
+def _multiply(_: Attributes, first: Any, second: Any) -> Flow:
+    x, other = (first, second) if isinstance(first, Flow) else (second, first)
+    return gated(x, other) if isinstance(other, Flow) else Flow.affine(x, scale=x.by_column(other))
+
+
+def _divide(_: Attributes, x: Flow, constant: Array) -> Flow:
+    _operands(x, constant)
+    return x.affine(scale=1 / x.by_column(constant))
+
+
+def _batch_norm(attributes: Attributes, x: Flow, *constants: Array) -> Flow:
+    _operands(x, *constants)
+    if attributes.get("training_mode"):
+        raise ValueError("it uses each batch's own statistics; export the model in eval() mode")
+    gain, bias, mean, variance = (
+        x.by_column(constant.reshape(-1, *[1] * (len(x.shape) - 2))) for constant in constants
+    )
+    return x.affine(mean, gain / np.sqrt(variance + attributes.get("epsilon", 1e-5)), bias)
+
+
+def _scaler(attributes: Attributes, x: Flow) -> Flow:
+    offset, scale = np.array(attributes.get("offset", 0.0)), np.array(attributes.get("scale", 1.0))
+    return x.affine(x.by_column(offset), x.by_column(scale))
+
+
+def _cast(attributes: Attributes, x: Flow) -> Flow:
+    to = attributes["to"]
+    if x.is_label:
+        return x if x.classes is None else replace(x, classes=ON_CONSTANTS["Cast"](attributes, x.classes))
+    if to not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        raise ValueError(f"it rounds to {TensorProto.DataType.Name(to)}")
+    return x.then("widen") if to == TensorProto.DOUBLE else x
+
+
+def _dropout(_: Attributes, x: Flow, ratio: Array | None = None, training: Array | None = None) -> Flow:
+    _operands(x, ratio, training)
+    if training is not None and training.any():
+        raise ValueError("it drops units at random; export the model in eval() mode")
+    return x
+
+
+def _flatten(attributes: Attributes, x: Flow) -> Flow:
+    return x.reshaped([math.prod(x.shape[: attributes.get("axis", 1)]), -1])
+
+
+def _reshape(attributes: Attributes, x: Flow, shape: Array) -> Flow:
+    _operands(x, shape)
+    return x.reshaped(_new_shape(attributes, x.shape, shape))
+
+
+def _changing_axes(operator: str) -> Callable[..., Flow]:
+    def change(attributes: Attributes, x: Flow, axes: Array | None = None) -> Flow:
+        _operands(x, axes)
+        return x.reshaped(
+            list(ON_CONSTANTS[operator](attributes, np.broadcast_to(False, x.shape), axes).shape)
+        )
+
+    return change
+
+
+def _activation(name: str) -> Callable[..., Flow]:
+    return lambda _, x: Flow.then(x, "activate", name)
+
+
+def _gelu(attributes: Attributes, x: Flow) -> Flow:
+    if attributes.get("approximate", b"none") != b"none":
+        raise ValueError("it is the tanh approximation, and mlpfast's GELU is the erf form")
+    return x.then("activate", "gelu")
+
+
+def _prelu(_: Attributes, x: Flow, slopes: Array) -> Flow:
+    _operands(x, slopes)
+    if slopes.min() != slopes.max():
+        raise ValueError("its units have different slopes")
+    return x.then("activate", LeakyReLU(float(slopes.min())))
+
+
+def _softmax(attributes: Attributes, x: Flow) -> Flow:
+    # The default axis is 1 before opset 13 and the last from then on. They agree on a matrix.
+    for axis in [attributes["axis"]] if "axis" in attributes else [min(1, len(x.shape) - 1), -1]:
+        x.require_examples_along(axis)
+    return x.then("activate", "softmax")
+
+
+def _concat(attributes: Attributes, *parts: Any) -> Flow:
+    if len(parts) != 2 or not all(isinstance(part, Flow) for part in parts):
+        raise ValueError("it joins branches, and a network is one chain of layers")
+    return both_classes(parts[0], parts[1], attributes["axis"])
+
+
+def _argmax(attributes: Attributes, x: Flow) -> Flow:
+    x.require_examples_along(attributes.get("axis", 0))
+    if attributes.get("select_last_index") or x.step.applies("sigmoid") or x.step.applies("exp"):
+        raise ValueError("mlpfast picks the first largest of a softmax or of logits, and nothing else")
+    return replace(x, is_label=True)
+
+
+def _binarizer(attributes: Attributes, x: Flow) -> Flow:
+    if attributes.get("threshold") != 0.5 or not x.step.applies("sigmoid"):
+        raise ValueError("mlpfast only cuts a sigmoid at 0.5")
+    return replace(x, is_label=True)
+
+
+def _look_up(_: Attributes, classes: Any, x: Flow) -> Flow:
+    if isinstance(classes, Flow) or not x.is_label or x.classes is not None:
+        raise ValueError("it picks columns, where a network only looks up its label")
+    return replace(x, classes=classes)
+
+
+def _zipmap(attributes: Attributes, x: Flow) -> Flow:
+    texts = [label.decode() for label in attributes.get("classlabels_strings", ())]
+    return replace(x, classes=np.array(texts or attributes["classlabels_int64s"]))
+
+
+ON_LABELS: dict[str, Callable[..., Flow]] = {
+    "Identity": lambda _, x: x,
+    "Cast": _cast,
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda _, x, *__: x),
+    "Gather": _look_up,
+    "ai.onnx.ml.ArrayFeatureExtractor": _look_up,
+}
+
+ON_FLOWS: dict[str, Callable[..., Flow]] = {
+    "MatMul": _matmul,
+    "Gemm": _gemm,
+    "Add": _add,
+    "Sub": _subtract,
+    "Mul": _multiply,
+    "Div": _divide,
+    "Neg": lambda _, x: x.affine(scale=-1.0),
+    "BatchNormalization": _batch_norm,
+    "ai.onnx.ml.Scaler": _scaler,
+    "Identity": lambda _, x: x,
+    "Cast": _cast,
+    "Dropout": _dropout,
+    "Flatten": _flatten,
+    "Reshape": _reshape,
+    "Squeeze": _changing_axes("Squeeze"),
+    "Unsqueeze": _changing_axes("Unsqueeze"),
+    "Relu": _activation("relu"),
+    "LeakyRelu": lambda attributes, x: x.then("activate", LeakyReLU(attributes.get("alpha", 0.01))),
+    "PRelu": _prelu,
+    "Tanh": _activation("tanh"),
+    "Sigmoid": _activation("sigmoid"),
+    "Gelu": _gelu,
+    "Erf": lambda _, x: x.then("erf"),
+    "Exp": _activation("exp"),
+    "Softmax": _softmax,
+    "LogSoftmax": _softmax,
+    "Concat": _concat,
+    "ArgMax": _argmax,
+    "ai.onnx.ml.Binarizer": _binarizer,
+    "ai.onnx.ml.ZipMap": _zipmap,
+}

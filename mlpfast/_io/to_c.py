@@ -1,0 +1,172 @@
+"""A network as one C99 file that needs only <math.h> and allocates nothing.
+
+In the templates, `@` stands for the prefix of every name, and `$` for the suffix of a float function.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array, mismatch
+from .._model import Model
+from .._version import __version__
+from .exports import input_type, output_type, plain_classes
+from .model_file import FilePath, write_atomically
+
+_TYPES = {"float32": "float", "float64": "double"}
+# Each keeps a NaN a NaN, and none overflows into a wrong value.
+_ACTIVATIONS = {
+    "relu": "z < 0 ? 0 : z",
+    "leaky_relu": "z < 0 ? z * {slope} : z",
+    "tanh": "tanh$(z)",
+    "sigmoid": "1 / (1 + exp$(-z))",
+    "gelu": "z / 2 * erfc$(z * -0.70710678118654752$)",
+    "silu": "z / (1 + exp$(-z))",
+}
+_OUTPUTS = {
+    "identity": "for (long j = 0; j < @_N_OUTPUTS; j++) y[j] = z[j];",
+    "scaled": "for (long j = 0; j < @_N_OUTPUTS; j++)\n"
+    "        y[j] = (double)z[j] / @_target_scale[j] + @_target_offset[j];",
+    "exp": "for (long j = 0; j < @_N_OUTPUTS; j++) y[j] = exp$(z[j]);",
+    "sigmoid": "for (long j = 0; j < @_N_OUTPUTS; j++) y[j] = 1 / (1 + exp$(-z[j]));",
+    "binary": "y[0] = 1 / (1 + exp$(z[0]));\n    y[1] = 1 / (1 + exp$(-z[0]));",
+    "softmax": """const @_real top = z[@_largest(z)];
+    @_real sum = 0;
+    for (long j = 0; j < @_N_OUTPUTS; j++) sum += y[j] = exp$(z[j] - top);
+    for (long j = 0; j < @_N_OUTPUTS; j++) y[j] /= sum;""",
+}
+_DENSE = """\
+/* z = a W + b, with one row of W for each input, so that the inner loop vectorises. */
+static void @_dense(@_real *restrict z, const @_real *restrict a, const @_real *w,
+                    const @_real *b, long inputs, long outputs) {
+    for (long j = 0; j < outputs; j++) z[j] = b[j];
+    for (long i = 0; i < inputs; i++, w += outputs)
+        for (long j = 0; j < outputs; j++) z[j] += a[i] * w[j];
+}
+"""
+_LARGEST = """\
+static long @_largest(const @_real *z) {
+    long best = 0;
+    for (long j = 1; j < @_N_OUTPUTS; j++)
+        if (z[j] > z[best]) best = j;
+    return best;
+}
+"""
+
+
+def _string(name: object) -> str:
+    """A UTF-8 literal with all but harmless characters in octal: no early end, no trigraph."""
+    try:
+        data = str(name).encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError(f"the name {name!r} is not valid Unicode, so C cannot hold it") from None
+    if 0 in data:
+        raise ValueError(f"the name {name!r} has a NUL character, which would end a C string")
+    return '"' + re.sub(rb"[^\w .+-]", lambda match: b"\\%03o" % match[0][0], data).decode() + '"'
+
+
+def _initializer(items: list[str], per_line: int) -> str:
+    lines = (", ".join(items[first : first + per_line]) for first in range(0, len(items), per_line))
+    return "{\n    " + ",\n    ".join(lines) + "\n};\n"
+
+
+def _literals(values: Array) -> list[str]:
+    """With enough digits to give the same bits."""
+    form = "{:.8e}f" if values.dtype == np.float32 else "{:.16e}"
+    return list(map(form.format, values.ravel().tolist()))
+
+
+def _constant(name: str, values: Array) -> str:
+    declaration = f"static const {_TYPES[values.dtype.name]} @_{name}[{values.size}]"
+    return f"{declaration} = {_initializer(_literals(values), 24 // values.itemsize)}"
+
+
+def _declarations(model: Model, given: np.dtype[Any], names: Iterable[str]) -> Iterator[str]:
+    shape = model.architecture
+    sizes = "-".join(map(str, shape.sizes))
+    yield f"/* A {sizes} network with {shape.output} output, from mlpfast {__version__}."
+    yield " * Compile it as C99 and link with -lm. Every function may be called from several threads at once."
+    yield " * To use this file as its own header, define @_DECLARATIONS_ONLY before including it. */"
+    yield '#ifdef __cplusplus\nextern "C" {\n#endif\n'
+    yield f"#define @_N_INPUTS {shape.sizes[0]}\n#define @_N_OUTPUTS {shape.n_classes or shape.sizes[-1]}"
+    yield f"typedef {_TYPES[given.name]} @_input;\ntypedef {_TYPES[output_type(model).name]} @_output;\n"
+    results = "probabilities" if shape.output in ("softmax", "sigmoid") else "values"
+    yield f"/* Reads one example's @_N_INPUTS raw values from x, and writes @_N_OUTPUTS {results} to y. */"
+    yield "void @_predict(const @_input *x, @_output *y);"
+    if shape.n_classes:
+        yield "/* The index of the likeliest class. */\nlong @_classify(const @_input *x);"
+    for name in names:
+        yield f"extern const char *const @_{name}; /* UTF-8 */"
+    yield "\n#ifdef __cplusplus\n}\n#endif\n"
+
+
+def _constants(model: Model) -> Iterator[str]:
+    schema = model.schema
+    for side, scaling in (("input", schema.input_scaling), ("target", schema.target_scaling)):
+        if scaling is not None:
+            yield _constant(f"{side}_offset", scaling.offset)
+            yield _constant(f"{side}_scale", scaling.scale)
+    for layer, (weights, biases) in enumerate(zip(model.weights, model.biases, strict=True)):
+        yield _constant(f"weights{layer}", weights.T)
+        yield _constant(f"biases{layer}", biases)
+
+
+def _logits(model: Model) -> Iterator[str]:
+    """Layers take turns with two buffers."""
+    shape = model.architecture
+    widths = shape.sizes[:-1]
+    buffers = [f"{name}[{max(widths[turn::2])}]" for turn, name in enumerate("ab") if widths[turn::2]]
+    yield f"static void @_logits(@_real *logits, const @_input *x) {{\n    @_real {', '.join(buffers)};"
+    value = (
+        "(((double)x[i] - @_input_offset[i]) * @_input_scale[i])" if model.schema.input_scaling else "x[i]"
+    )
+    yield f"    for (long i = 0; i < @_N_INPUTS; i++) a[i] = (@_real){value};"
+    for layer, (_, _, inputs, outputs, activation, slope, _) in enumerate(shape.ops()):
+        old, new = "ab"[layer % 2], "logits" if layer == len(widths) - 1 else "ba"[layer % 2]
+        yield f"    @_dense({new}, {old}, @_weights{layer}, @_biases{layer}, {inputs}, {outputs});"
+        if activation != "identity":
+            formula = _ACTIVATIONS[activation].format(slope=_literals(np.array(slope, shape.dtype))[0])
+            yield f"    for (long j = 0; j < {outputs}; j++) {{ /* {activation} */"
+            yield f"        const @_real z = {new}[j];\n        {new}[j] = {formula};\n    }}"
+    yield "}\n"
+
+
+def _functions(model: Model) -> Iterator[str]:
+    shape = model.architecture
+    yield _DENSE
+    yield from _logits(model)
+    if shape.output == "softmax":
+        yield _LARGEST
+    is_binary = shape.output == "sigmoid" and shape.sizes[-1] == 1
+    ending = "binary" if is_binary else "scaled" if model.schema.target_scaling else shape.output
+    start = f"    @_real z[{shape.sizes[-1]}];\n    @_logits(z, x);"
+    yield f"void @_predict(const @_input *x, @_output *y) {{\n{start}\n    {_OUTPUTS[ending]}\n}}\n"
+    if shape.n_classes:
+        choice = "z[0] > 0" if is_binary else "@_largest(z)"
+        yield f"long @_classify(const @_input *x) {{\n{start}\n    return {choice};\n}}\n"
+
+
+def _source(model: Model, given: np.dtype[Any]) -> Iterator[str]:
+    lists = {"classes[@_N_OUTPUTS]": plain_classes(model), "columns[@_N_INPUTS]": model.schema.columns}
+    names = {name: list(map(_string, values)) for name, values in lists.items() if values}
+    yield from _declarations(model, given, names)
+    yield "#ifndef @_DECLARATIONS_ONLY\n#include <math.h>\n"
+    yield f"typedef {_TYPES[model.architecture.dtype.name]} @_real;\n"
+    for name, strings in names.items():
+        yield f"const char *const @_{name} = {_initializer(strings, 1)}"
+    yield from _constants(model)
+    yield from _functions(model)
+    yield "#endif\n"
+
+
+def write(model: Model, path: FilePath, name: object, input_dtype: Any) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)):
+        raise ValueError(mismatch("name", "ASCII letters, digits and underscores, from a letter on", name))
+    with model.reading():
+        model.require_finite_parameters()
+        source = "\n".join(_source(model, input_type(model, input_dtype)))
+    # `_string` has escaped both marks in the user's names.
+    source = source.replace("@", name).replace("$", "f" if model.architecture.dtype == np.float32 else "")
+    write_atomically(path, source.encode("ascii"))

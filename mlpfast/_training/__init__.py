@@ -1,0 +1,6 @@
+"""Training. `trainer.py` has the one epoch loop, and `fit.py` what `MLP.fit` adds to it."""
+
+from .failures import DivergenceError
+from .fit import FitConfig, fit, shows_progress
+from .objective import FullBatch, Objective, evaluate
+from .trainer import BestEpoch, Hooks, Trainer

@@ -1,0 +1,141 @@
+"""The one epoch loop, for `MLP.fit`, the scikit-learn estimators and the tabular members."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from .. import _engine
+from .._checks import Array
+from .._data import Dataset, epoch_orders
+from .._model import Model, Snapshot
+from .failures import DivergenceError, require_finite_losses, require_moderate_inputs
+from .objective import Objective
+
+SECONDS_PER_RUN = 0.025  # of steps in C, between two looks at Ctrl-C
+
+
+@dataclass
+class BestEpoch:
+    """The model as it was at the least validation error so far."""
+
+    snapshot: Snapshot
+    error: float = math.inf
+    epoch: int = 0
+
+
+@dataclass
+class Hooks:
+    """What a caller decides."""
+
+    rates: Callable[[int, int], Array]  # (first step, count): the learning rate of each
+    after_epoch: Callable[[float], float]  # from the mean loss to the validation error
+    should_stop: Callable[[], object] = bool  # asked after each epoch
+    row_order: Callable[[], Iterable[Array]] | None = None  # of an epoch; all but the last are whole batches
+    after_steps: Callable[[Array], object] | None = None  # gets their rates; a true result ends the training
+    steps_per_run: int | None = None  # by default, as many as take SECONDS_PER_RUN
+
+
+class Trainer:
+    """Trains a model under its present optimizer. The caller holds `model.writing()`.
+
+    An epoch that overflows goes back to `checkpoint`, which moves forward after each good one. `overrides`
+    replace arguments of the engine's optimizer.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Dataset,
+        objective: Objective,
+        batch_size: int,
+        checkpoint: Snapshot | None = None,
+        **overrides: Any,
+    ) -> None:
+        self._model, self._data, self._objective = model, data, objective
+        self._checkpoint, self._bound = checkpoint or Snapshot(model), objective.bind(model, data)
+        self._settings = model.train_state.optimizer.engine_settings() | overrides
+        self.batch_size = min(batch_size, len(data))
+        self.steps_per_epoch = -(-len(data) // self.batch_size)
+        self.epoch = self.steps = 0  # of this trainer
+        self._workspace = model.workspace_for(data.x, self.batch_size)
+        self._steps_per_run = 1 + 20_000_000 // (model.engine.parameters.size * (self.batch_size + 8))
+
+    def row_order(self, shuffle: bool = True) -> Iterable[Array]:
+        """The next epoch's, from the model's seed and its count of epochs."""
+        data, model = self._data, self._model
+        return epoch_orders(data.x, data.rows, self.batch_size, shuffle, model.seed, model.train_state.epochs)
+
+    def train(self, epochs: int, hooks: Hooks, best: BestEpoch | None = None) -> None:
+        """With `best`, the model ends as it was after its best epoch."""
+        for self.epoch in range(epochs):
+            self._workspace.take_loss()
+            cut_short = self._run_epoch(hooks)
+            # A first moment cannot overflow without its parameter doing so.
+            buffers = self._model.engine.parameters, *self._model.train_state.moments[1:]
+            if not all(map(self._workspace.is_finite, buffers)):
+                self.fail()
+            self._model.train_state.epochs += 1
+            error = hooks.after_epoch(self._workspace.take_loss() / len(self._data))
+            if best and error < best.error:
+                best.error, best.epoch = error, self.epoch
+                best.snapshot.retake(self._workspace.copy)
+            if hooks.should_stop() or cut_short:
+                break
+            if self.epoch + 1 < epochs:
+                self._checkpoint.retake(self._workspace.copy)
+        if best:
+            best.snapshot.restore()
+
+    def _run_epoch(self, hooks: Hooks) -> bool:
+        """Returns whether a hook cut it short."""
+        for order in (hooks.row_order or self.row_order)():
+            while len(order):
+                size = (hooks.steps_per_run or self._steps_per_run) * self.batch_size
+                rows, order = order[:size], order[size:]
+                try:
+                    rates = hooks.rates(self.steps, -(-len(rows) // self.batch_size))
+                except Exception:
+                    self._checkpoint.restore()  # a schedule that fails leaves whole epochs only
+                    raise
+                self._run_steps(rows, rates)
+                if hooks.after_steps and hooks.after_steps(rates):
+                    return True
+        return False
+
+    def _run_steps(self, rows: Array, rates: Array) -> None:
+        model, state, start = self._model, self._model.train_state, time.perf_counter()
+        optimizer = _engine.Optimizer(
+            model.engine, moments=state.moments, steps=state.optimizer_steps, **self._settings
+        )
+        try:
+            finite = self._workspace.train(optimizer, self._bound, rows, rates, True, model.seed, state.steps)
+        finally:
+            # Ctrl-C lands right after the call, whose steps must still be counted.
+            taken = optimizer.steps - state.optimizer_steps
+            state.steps, state.optimizer_steps = state.steps + taken, optimizer.steps
+        if not finite:
+            self.fail()
+        self.steps += taken
+        # Timing sets how often Python gets a turn, never what is computed.
+        self._steps_per_run = 1 + int(taken * SECONDS_PER_RUN / (time.perf_counter() - start + 1e-9))
+
+    def fail(self, validation: Dataset | None = None) -> NoReturn:
+        """Go back, then blame a row that fails under the starting weights too, or else the rate."""
+        model, rate, schema = self._model, self._model.train_state.optimizer.lr, self._model.schema
+        self._checkpoint.restore()
+        restored = model.schema
+        try:
+            model.set_schema(schema)
+            model.require_finite_parameters()
+            for data in filter(None, (self._data, validation) if self.epoch == 0 else ()):
+                require_finite_losses(model, data, self._objective.bind(model, data))
+            require_moderate_inputs(model, self._data)
+        finally:
+            model.set_schema(restored)
+        raise DivergenceError(
+            f"training diverged in epoch {self.epoch + 1} with a learning rate of {rate:g}: the "
+            "loss or the weights overflowed. The network keeps its weights from before that epoch. "
+            "Try a lower rate, on a new network if the loss in `history` had already grown."
+        )

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("call", "extra"),
+    [("from_torch", "torch"), ("from_sklearn", "sklearn"), ("from_onnx", "onnx"), ("to_onnx", "onnx")],
+)
+def test_files_and_c_need_none_and_the_rest_name_their_extra(tmp_path, call, extra):
+    code = f"""
+import sys
+sys.modules.update(torch=None, sklearn=None, onnx=None)
+from mlpfast import MLP
+MLP([2, 2]).save(sys.argv[1])
+MLP.load(sys.argv[1]).to_c(sys.argv[1])
+MLP([2, 2]).{call}(sys.argv[1])
+"""
+    command = [sys.executable, "-c", code, tmp_path / "net"]
+    error = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True).stderr
+    assert f'pip install ".[{extra}]"' in error.splitlines()[-1]
+    assert "mlp_predict" in (tmp_path / "net").read_text()
