@@ -120,10 +120,17 @@ typedef struct {
 /* Whether x is CSR that the first op multiplies as it is, rather than as dense rows. */
 bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x);
 
-/* Fills five rows of `columns` doubles: minimum, maximum, mean, variance and count of non-zeros, over the
- * listed rows (NULL: the first `count`). */
-mlp_status mlp_column_statistics(double *out, mlp_isa isa, const mlp_input_matrix *x, const int64_t *rows,
-                                 int64_t count);
+typedef enum {
+    MLP_COLUMN_STATISTICS, /* (5, columns) doubles: minimum, maximum, mean, variance, count of non-zeros */
+    MLP_ROW_PEAKS,         /* (rows) doubles: the largest magnitude, as a float32 network would see it */
+    MLP_COPY_AS_F32,       /* (rows, columns), of a matrix whose rows are not contiguous */
+    MLP_COPY_AS_F64
+} mlp_scan_kind;
+
+/* One pass over the scaled values of the listed rows (NULL: the first `count`), with the network's kernels and
+ * threads. */
+mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const mlp_input_matrix *x,
+                    const mlp_scaling *scaling, const int64_t *rows, int64_t count);
 
 /* What the outputs are compared with. A row's loss is the sum over its outputs. */
 typedef struct {

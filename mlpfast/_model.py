@@ -13,12 +13,13 @@ from . import _engine
 from ._architecture import Architecture
 from ._checks import Array, choice, require_finite, whole
 from ._data import Inputs, Schema, are_indices, read_inputs
+from ._initialization import draw_parameters
 from ._settings import Adam, Optimizer
 
 ABSURD_WEIGHT = 1e6
 
 
-def despite_ctrl_c(change: Callable[..., None], *arguments: Any) -> None:
+def despite_ctrl_c(change: Callable[..., object], *arguments: Any) -> None:
     """Never leave the change half made. Making it twice must do no harm."""
     try:
         change(*arguments)
@@ -37,6 +38,7 @@ class TrainState:
     steps: int = 0
     epochs: int = 0
     mean_weight: tuple[float, int] = (0.0, 0)  # of the weighted rows that a stream has had, and their count
+    default_recipe: bool = True  # the user has never given an optimizer or a schedule
 
 
 class Model:
@@ -61,7 +63,9 @@ class Model:
             _engine.load_blas()
         self.weights, self.biases = self.engine.views(self.engine.parameters)
         self.standardize: bool | None = None  # None decides by the data
-        self.drawn_checksum: int | None = None  # of the random start, to tell whether the user has changed it
+        self.drew_weights = False  # rather than being given them
+        # Of the first layer's and the last layer's random start, to tell whether the user has changed them.
+        self.drawn_checksums: list[int | None] = [None, None]
         self.set_schema(Schema())
         self.train_state = TrainState()
         self.history: dict[str, list[float]] = {"loss": []}
@@ -70,15 +74,16 @@ class Model:
         self.spare_workspace: tuple[object, _engine.Workspace] | None = None
 
     def draw_weights(self) -> None:
-        """Normal weights that keep the signal's variance: He's before a rectifier, else LeCun's."""
-        random = np.random.default_rng(self.seed)
-        for weights, op in zip(self.weights, self.architecture.ops(), strict=True):
-            gain = 1 if op.activation in ("identity", "tanh", "sigmoid") else 2
-            weights[...] = random.standard_normal(weights.shape, np.float32) * (gain / op.inputs) ** 0.5
-        self.drawn_checksum = self.checksum()
+        draw_parameters(self.architecture.ops(), self.weights, self.biases, self.seed)
+        self.drew_weights, self.drawn_checksums = True, [self.checksum(0), self.checksum(-1)]
 
-    def checksum(self) -> int:
-        return zlib.crc32(self.engine.parameters.data)
+    def checksum(self, layer: int) -> int:
+        """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""
+        arrays = [self.weights[layer], *self.biases[-1:] * (layer < 0)]
+        return zlib.crc32(b"".join(values.ravel("K").tobytes() for values in arrays))
+
+    def is_as_drawn(self, layer: int) -> bool:
+        return self.drawn_checksums[layer] is not None and self.drawn_checksums[layer] == self.checksum(layer)
 
     def set_schema(self, schema: Schema) -> None:
         despite_ctrl_c(self._set_schema, schema)

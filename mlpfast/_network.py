@@ -85,7 +85,7 @@ class MLP:
         sizes = [matrices[0].shape[1], *(matrix.shape[0] for matrix in matrices)]
         net = cls(sizes, output=output or ("softmax" if sizes[-1] > 1 else "identity"), **options)
         net.weights, net.biases = matrices, biases
-        net._model.drawn_checksum = None
+        net._model.drew_weights, net._model.drawn_checksums = False, [None, None]
         return net
 
     def __repr__(self) -> str:
@@ -112,7 +112,7 @@ class MLP:
     @property
     def weights(self) -> Parameters:
         """`weights[l]` has shape `(sizes[l + 1], sizes[l])`. It is live: edits take effect at once."""
-        return Parameters("weights", self._model.weights)
+        return Parameters("weights", self._model.weights, self._model.engine)
 
     @weights.setter
     def weights(self, arrays: Sequence[Any]) -> None:
@@ -121,7 +121,7 @@ class MLP:
     @property
     def biases(self) -> Parameters:
         """`biases[l]` has shape `(sizes[l + 1],)`, and is live too."""
-        return Parameters("biases", self._model.biases)
+        return Parameters("biases", self._model.biases, self._model.engine)
 
     @biases.setter
     def biases(self, arrays: Sequence[Any]) -> None:
@@ -353,9 +353,8 @@ class MLP:
     def __setstate__(self, state: dict[str, Any]) -> None:
         from . import _io
 
-        version, *model = state["_model"]
-        _io.require_known_version("the pickled network", version)
-        vars(self).update(state, _model=_io.from_state(*model))
+        _io.require_known_version("the pickled network", state["_model"][0])
+        vars(self).update(state, _model=_io.from_state(*state["_model"]))
 
     @classmethod
     def from_torch(cls, module: Any, *, output: str | None = None, **options: Any) -> Self:

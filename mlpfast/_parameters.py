@@ -5,15 +5,17 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from . import _engine
 from ._checks import Array, mismatch
 from ._data import real_array
+from ._model import despite_ctrl_c
 
 
 class Parameters(Sequence[Array]):
     """One live array for each layer. Editing one in place, or assigning to its slot, changes the network."""
 
-    def __init__(self, name: str, views: list[Array]) -> None:
-        self._name, self._views = name, views
+    def __init__(self, name: str, views: list[Array], network: _engine.Network) -> None:
+        self._name, self._views, self._network = name, views, network
 
     def __len__(self) -> int:
         return len(self._views)
@@ -29,7 +31,7 @@ class Parameters(Sequence[Array]):
         return list(self)[layer] if isinstance(layer, slice) else self._views[layer].view()
 
     def __setitem__(self, layer: int, values: Any) -> None:
-        self._views[layer][...] = self._checked(layer, values)
+        self._write([(self._views[layer], self._checked(layer, values))])
 
     def __add__(self, other: Sequence[Array]) -> list[Array]:
         return [*self, *other]
@@ -44,8 +46,12 @@ class Parameters(Sequence[Array]):
                 mismatch(self._name, f"a list of {len(self)} arrays, one for each layer", arrays)
             )
         checked = [self._checked(layer, values) for layer, values in enumerate(arrays)]
-        for view, values in zip(self._views, checked, strict=True):
-            view[...] = values
+        self._write(list(zip(self._views, checked, strict=True)))
+
+    def _write(self, pairs: list[tuple[Array, Array]]) -> None:
+        """A prediction on another thread meanwhile is refused, as in a fit, rather than given mixed weights."""
+        with _engine.Writing(self._network, reentrant=True):
+            despite_ctrl_c(lambda: [np.copyto(*pair) for pair in pairs])
 
     def _checked(self, layer: int, given: Any) -> Array:
         name, view = f"{self._name}[{layer}]", self._views[layer]

@@ -16,17 +16,42 @@ INLINE void convert_run(real *restrict out, const char *restrict in, const mlp_t
     }
 }
 
+/* Consecutive rows of a column-major matrix: runs down the columns, transposed a square at a time. */
+INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
+                            const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
+    for (int j = columns.begin; j < columns.end; j += LANES)
+        for (int first = 0; first < rows.count; first += LANES) {
+            const int i = mlp_min(first, rows.count - LANES); /* the last square overlaps the one before */
+            vec square[LANES];
+            for (int c = 0; c < LANES; c++) {
+                const ptrdiff_t column = mlp_min(j + c, columns.end - 1);
+                const char *in = x->data + column * x->column_stride + (rows.first + i) * item;
+                real run[LANES];
+#pragma GCC unroll 1
+                for (int r = 0; r < LANES; r++) run[r] = scaled(element(in + r * item, type), &scaling, column);
+                square[c] = vload(run);
+            }
+            vtranspose(square);
+            for (int r = 0; r < LANES; r++) vstore_upto(at(out, i + r, j - columns.begin), square[r], columns.end - j);
+        }
+}
+
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data;
     const ptrdiff_t stride = x->row_stride;
-    for (int i = 0; i < rows.count; i++)
-        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
+    if (!mlp_has_contiguous_rows(x))
+        convert_columns(out, x, type, item, scaling, rows, columns);
+    else
+        for (int i = 0; i < rows.count; i++)
+            convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,
                    mlp_range columns) {
-    if (mlp_has_contiguous_rows(x) && !x->swapped) switch (x->type) {
+    const bool down_columns =
+        x->row_stride == x->item && !x->row_starts && !x->column_offsets && !rows.list && rows.count >= LANES;
+    if ((mlp_has_contiguous_rows(x) || down_columns) && !x->swapped) switch (x->type) {
         case MLP_F32: convert_rows(out, x, MLP_F32, 4, *scaling, rows, columns); return;
         case MLP_F64: convert_rows(out, x, MLP_F64, 8, *scaling, rows, columns); return;
         case MLP_U8: convert_rows(out, x, MLP_U8, 1, *scaling, rows, columns); return;

@@ -3,6 +3,7 @@
 #include "gemm.h"
 #include "losses.h"
 #include "naive.h"
+#include "statistics.h"
 
 static double multiply_add_loop(int64_t iterations) {
     static volatile real opaque = 1;
@@ -37,5 +38,7 @@ const mlp_kernels MLP_KERNELS = {
     .output_derivatives = output_derivatives,
     .targets = targets,
     .loss = loss,
+    .summarize_columns = summarize_columns,
+    .row_peaks = row_peaks,
     .multiply_add_loop = multiply_add_loop,
 };

@@ -117,7 +117,8 @@ typedef struct {
     /* Stores or adds the sums of the columns of b, as one row. */
     void (*sum_rows)(const mlp_epilogue *, mlp_matrix b, int rows, int columns);
 
-    /* Copies `columns` of the rows to the start of out, scaled and converted. */
+    /* Copies `columns` of the rows to the start of out, scaled and converted. Unless x's rows are
+     * contiguous, out may be unpadded. */
     void (*gather)(mlp_matrix out, const mlp_input_matrix *, const mlp_scaling *, mlp_rows,
                    mlp_range columns);
     /* z = X W' and dW += dZ' X for the inputs in a range, straight from CSR rows. */
@@ -145,6 +146,11 @@ typedef struct {
      * Either array may be NULL; no factors means `factor` for every row. */
     double (*loss)(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
                    const mlp_objective *, const double *factors, double factor, int rows, int columns);
+
+    /* Adds x to five rows of doubles: minimum, maximum, sum and sum of squares about `origin`, non-zeros. */
+    void (*summarize_columns)(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows, int columns);
+    /* Each row's largest magnitude, leaving out NaN. */
+    void (*row_peaks)(double *out, mlp_matrix x, int rows, int columns);
 
     double (*multiply_add_loop)(int64_t iterations);
 } mlp_kernels;

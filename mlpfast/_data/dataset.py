@@ -7,17 +7,18 @@ import numpy as np
 
 from .._architecture import Architecture
 from .._checks import Array, number
+from .._engine import Network
 from .frames import Columns, column_names
-from .inputs import Inputs, in_known_order, read_inputs
+from .inputs import Inputs, dense_matrix, in_known_order, read_inputs, row_major
 from .row_order import split
-from .scaling import Scaling
+from .scaling import Drift, Scaling
 from .targets import Targets, read_targets
 from .weights import class_weights, read_sample_weights, row_weights, with_mean_one
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """What the first fit settles about the data."""
+    """What a model knows about its data."""
 
     classes: Array | None = None
     columns: Columns | None = None
@@ -26,6 +27,9 @@ class Schema:
     target_scaling: Scaling | None = None
     fitted: bool = False
     target_columns: Columns | None = None
+    # Where a scaling, or its absence, was chosen from the data and follows it.
+    input_drift: Drift | None = None
+    target_drift: Drift | None = None
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Dataset:
     targets: Targets
     weights: Array | None = None
     rows: Array | None = None  # the rows that count; None for all
+    outlier_weights: Array | None = None  # they weigh the loss, but not the score
 
     def __len__(self) -> int:
         return len(self.x if self.rows is None else self.rows)
@@ -43,6 +48,19 @@ class Dataset:
 
     def pick(self, values: Array) -> Array:
         return values if self.rows is None else values[self.rows]
+
+    @property
+    def loss_weights(self) -> Array | None:
+        if self.weights is None or self.outlier_weights is None:
+            return self.outlier_weights if self.weights is None else self.weights
+        return np.asarray(self.weights * self.outlier_weights)
+
+    def row_major(self, engine: Network) -> "Dataset":
+        x, y = (row_major(values, engine) for values in (self.x.values, self.targets.values))
+        if x is self.x.values and y is self.targets.values:
+            return self
+        inputs = self.x if x is self.x.values else replace(self.x, values=x, matrix=dense_matrix(x))
+        return replace(self, x=inputs, targets=replace(self.targets, values=y))
 
     def normalized(self) -> "Dataset":
         """With weights whose mean is 1."""

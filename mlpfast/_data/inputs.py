@@ -10,10 +10,15 @@ import numpy as np
 
 from .. import _engine
 from .._checks import Array
+from .._engine import Network
 from .frames import Columns, column_names, frame_columns, order_by_name, plain_names
 
 # Sets of a frame library's own dtypes that it has been seen to turn into one array of numbers.
 _numeric_dtypes: set[frozenset[object]] = set()
+
+
+def _is_mapped(values: Any) -> bool:
+    return _is_mapped(values.base) if isinstance(values, np.ndarray) else isinstance(values, mmap.mmap)
 
 
 @dataclass
@@ -33,10 +38,7 @@ class Inputs:
 
     @property
     def is_mapped(self) -> bool:
-        owner = self.values
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        return isinstance(owner, mmap.mmap)
+        return _is_mapped(self.values)
 
     def row(self, index: int) -> Array:
         return np.ravel(self.values[[index]].toarray() if self.is_sparse else self.values[index])
@@ -46,6 +48,13 @@ class Inputs:
         if self.is_sparse:
             return np.ravel(self.values[:, [index]].toarray()).astype(np.float64)
         return np.asarray(self.values[:, *np.unravel_index(index, self.values.shape[1:])], np.float64)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """Some columns of some rows, as (columns, rows) in float64."""
+        if self.is_sparse:
+            return np.asarray(self.values[rows][:, columns].T.toarray(), np.float64)
+        places = np.unravel_index(columns[:, None], self.values.shape[1:])
+        return np.asarray(self.values[rows, *places], np.float64)
 
     def place(self, row: int, column: int) -> str:
         label = f" ({self.columns[column]!r})" if self.columns else ""
@@ -164,6 +173,15 @@ def dense_matrix(values: Array) -> _engine.InputMatrix:
     return _engine.InputMatrix.dense(values, width, offsets.astype(np.int64).ravel())
 
 
+def row_major(values: Any, engine: Network) -> Any:
+    """A copy of a column-major array, whose shuffled rows would cost a cache miss for each value."""
+    if not (isinstance(values, np.ndarray) and values.ndim == 2 and min(values.shape) > 1):
+        return values
+    if abs(values.strides[1]) <= max(abs(values.strides[0]), values.itemsize) or _is_mapped(values):
+        return values
+    return engine.row_major(dense_matrix(values), wide=not np.can_cast(values.dtype, np.float32))
+
+
 def _is_one_example(shape: tuple[int, ...], width: int, example_shape: tuple[int, ...] | None) -> bool:
     # Any other shape with the right count is more likely a batch with the wrong columns.
     looks_like_image = len(shape) > 1 and shape[-2] >= 4 and shape[-2] in (shape[0], shape[-1])
@@ -181,13 +199,13 @@ def read_inputs(
     names, order = column_names(X), None
     if names is not None:
         order = order_by_name(name, names, columns)
-        values = np.ascontiguousarray(_frame_values(name, X, names))
+        values = _frame_values(name, X, names)
     else:
         values = real_array(name, X)
         if hasattr(X, "iloc") and width > 1 and len(X) == width:
             order = order_by_name(name, plain_names(X.index), columns)
     if order is not None:
-        values = np.take(values, order, axis=-1)
+        values = values.T[order].T
         names = None if names is None else columns
 
     single = False

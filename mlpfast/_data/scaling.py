@@ -1,19 +1,22 @@
-"""When and how inputs and regression targets are brought to order one. docs/training.md states the rule."""
+"""Bringing inputs and regression targets to order one. docs/training.md states the rule."""
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from .. import _engine
 from .._checks import Array
-from .inputs import Inputs, dense_matrix
+from .._engine import Network
+from .inputs import Inputs
+from .statistics import Spreads, Summary
 
-LARGE = 4.0
-SMALL = 0.1
-SAMPLE_VALUES, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**19, 1024, 4096
-ROUNDING = 1e-15
-SPARSE_BLOCK_ENTRIES = 2**14
+SMALL, LARGE = 0.2, 4.0  # the spreads that are of order one
+FAR_CENTRE = 3.0  # spreads from zero
+NORMAL_SPREAD = 1.28  # of a standard normal column
+MANY_ZEROS = 0.25  # of the rows; such a column is not shifted
+FEW_VALUES, FEW_ROWS, GREY_LEVEL = 64, 0.1, 1 / 256  # a pixel with so little ink may have only faint ink
+OUTGROWN, EVIDENCE = 8.0, 10  # a later scaled spread, and on how many values in a row it must rest
+EXTREME = 16.0  # a scaled value; a row with a larger one weighs less
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,136 +35,142 @@ class Scaling:
     def __reduce__(self) -> tuple[object, ...]:
         return Scaling, (self.offset, self.scale)
 
-
-class _Columns:
-    """Statistics of each column over some rows."""
-
-    def __init__(self, data: Inputs, isa: str, rows: Array | None) -> None:
-        count = len(data) if rows is None else len(rows)
-        statistics = _sparse_statistics(data, rows) if data.is_sparse else data.matrix.statistics(isa, rows)
-        self.low, self.high, mean, variance, nonzeros = statistics
-        if not np.isfinite(mean).all():
-            data.require_finite()
-        self.peak = np.maximum(-self.low, self.high)
-        self.range = self.high - self.low
-        self.filled = nonzeros / count
-        # Squares overflow beyond 1e154 and vanish below 1e-154; the range then stands in.
-        self.mean = np.where(np.isfinite(mean), mean, self.low / 2 + self.high / 2)
-        self.deviation = np.where(
-            (variance > 0) & (variance < np.inf), np.sqrt(abs(variance)), self.high / 4 - self.low / 4
-        )
-        # 0.1 + 0.2 beside 0.3 is a constant column, not one to magnify 1e16 times.
-        self.deviation[self.range <= ROUNDING * self.peak] = 0
-        self.size = np.hypot(self.mean, self.deviation) / np.sqrt(np.maximum(self.filled, 1 / count))
-
-    def of_order_one(self) -> bool:
-        # Columns that seldom change, like the corners of images, do not count as small.
-        small = (self.range < SMALL) & (self.deviation > self.range / 30) & (self.filled > 0.5)
-        return not ((self.size > LARGE).any() or small.any() or 0 < self.peak.max() < SMALL)
+    @cached_property
+    def keeps_zeros(self) -> bool:
+        return not self.offset.any()
 
 
-def _sparse_statistics(data: Inputs, rows: Array | None) -> Array:
-    """Some rows at a time, so that the matrix is never copied whole."""
-    matrix = data.values
-    count, width = len(data) if rows is None else len(rows), matrix.shape[1]
-    step = 1 + max(SPARSE_BLOCK_ENTRIES, width) * len(data) // max(matrix.nnz, 1)
-    low, high, sums = np.full(width, np.inf), np.full(width, -np.inf), np.zeros((3, width))
-    for first in range(0, count, step):
-        block = matrix[first : first + step] if rows is None else matrix[rows[first : first + step]]
-        values, columns = block.data.astype(np.float64), block.indices
-        np.minimum.at(low, columns, values)
-        np.maximum.at(high, columns, values)
-        for total, terms in zip(sums, (values, values * values, values != 0), strict=True):
-            total += np.bincount(columns, terms, width)
-    mean, nonzeros = sums[0] / count, sums[2]
-    np.minimum(low, 0, out=low, where=nonzeros < count)
-    np.maximum(high, 0, out=high, where=nonzeros < count)
-    return np.array([low, high, mean, sums[1] / count - mean * mean, nonzeros])
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """What a scaling needs in order to follow later data. It has one entry for each column."""
+
+    # How many values in a row have outgrown the scaling. Below 0 the column has yet to show its size: there
+    # have been -1 - evidence faint values beside its centre.
+    evidence: Array
+    centre: Array  # in that case; else 0
+
+    @cached_property
+    def is_pending(self) -> bool:
+        return bool(self.evidence.any())
 
 
-def column_extremes(data: Inputs, isa: str) -> tuple[Array, Array]:
-    with np.errstate(all="ignore"):
-        columns = _Columns(data, isa, None)
-    return columns.low, columns.high
+def _judge(s: Spreads, values: Array, offset: Array | float, scale: Array | float) -> tuple[Array, Array]:
+    """Which columns are of order one once scaled so, and which may yet prove to be, after so few values."""
+    centre, spread, peak = abs(s.centre - offset) * scale, s.spread * scale, s.peak * scale
+    is_even = (spread >= SMALL) & (spread <= LARGE) & (centre <= FAR_CENTRE * spread)
+    # A pixel near the edge is mostly blank, and mostly faint when it is not.
+    is_pixel = (s.low >= offset) & ((s.high - offset) * scale <= 1 + 1e-9)
+    is_even |= is_pixel & (peak >= SMALL) & ((s.share <= 0.5) | (values < FEW_VALUES))
+    is_harmless_constant = (peak == 0) & ((centre == 0) | ((centre >= SMALL) & (centre <= LARGE)))
+    is_faint_pixel = is_pixel & (np.where(peak == 0, centre, peak) > GREY_LEVEL)
+    return is_even, is_harmless_constant | (is_faint_pixel & ((values < FEW_VALUES) | (s.share < FEW_ROWS)))
 
 
-def _sample(data: Inputs, rows: Array | None) -> Array | None:
-    """Some of the rows, one from a fixed but irregular place in each of as many stretches."""
-    count = len(data) if rows is None else len(rows)
-    size = min(max(SAMPLE_VALUES // math.prod(data.values.shape[1:]), FEWEST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
-    if count <= size:
-        return rows
-    jitter = np.arange(size, dtype=np.int64)
-    _engine.shuffle(jitter, 0, 0)
-    picks = ((np.arange(size) + jitter / size) * (count / size)).astype(np.int64)
-    return picks if rows is None else rows[picks]
+def _drift(s: Spreads, values: Array, settled: Array) -> Drift:
+    return Drift(np.where(settled, 0, -1 - values), np.where(settled, 0, s.centre))
 
 
-def _refuse_markers(data: Inputs, columns: _Columns) -> None:
-    """A value such as 3e38 marks a missing one; scaling by it would flatten the rest of its column."""
-    for column in np.flatnonzero(columns.peak >= 1e30):
-        values = data.column(int(column))
-        sizes = abs(values)
+def _standardizing(s: Spreads) -> tuple[Array, Array]:
+    # A constant column becomes zero, and a later change of its own size stays of order one.
+    sizes = np.where(s.spread > 1e-300, s.spread / NORMAL_SPREAD, abs(s.centre))
+    return s.centre, 1 / np.where(sizes > 1e-300, sizes, 1)
+
+
+def _centres(x: Inputs, summary: Summary) -> Array:
+    """Zero where zeros should stay zeros, else NaN for the median."""
+    return np.where(x.is_sparse | (summary.filled <= 1 - MANY_ZEROS), 0, np.nan)
+
+
+def _refuse_markers(x: Inputs, summary: Summary) -> None:
+    """A value such as 3e38 marks a missing one, and would overflow or flatten the rest of its column."""
+    for column in np.flatnonzero(np.maximum(-summary.low, summary.high) >= 1e30).tolist():
+        sizes = abs(values := x.column(column))
         if np.quantile(sizes[sizes > 0], 0.25, method="lower") < sizes.max() * 1e-20:
             row = int(sizes.argmax())
             raise ValueError(
-                f"{data.name} has {values[row]:.3g} at {data.place(row, int(column))}, over 1e20 times "
+                f"{x.name} has {values[row]:.3g} at {x.place(row, column)}, over 1e20 times "
                 "the usual size in that column, so it would overflow; fix or drop that row"
             )
 
 
-def _scaling(offset: Array, spread: Array) -> Scaling:
-    # A constant column becomes zero, and a later change in it stays of order one.
-    return Scaling(offset, 1 / np.where(spread > 1e-300, spread, np.maximum(abs(offset), 1)))
+@np.errstate(all="ignore")
+def first_scaling(x: Inputs, rows: Array | None, summary: Summary, forced: bool) -> tuple[Scaling | None, Drift]:
+    count = len(x if rows is None else rows)
+    _refuse_markers(x, summary)
+    s = Spreads.of(x, rows, summary, np.arange(len(summary.low)), _centres(x, summary))
+    values, largest = s.share * count * (s.peak > 0), summary.high.max()
+    are_z_scores = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
+    # As it is; else in units of its largest value, if it runs from zero as bytes of pixels do.
+    for unit in [1.0] * (not forced) + [largest] * bool(summary.low.min() == 0 < largest):
+        settled, unproven = _judge(s, values, 0, 1 / unit)
+        settled |= are_z_scores & (unit == 1)
+        if (settled | unproven).all() and not 0 < max(largest, -summary.low.min()) < SMALL * unit:
+            scaling = Scaling(np.zeros_like(values), np.full_like(values, 1 / unit))
+            return None if unit == 1 and not forced else scaling, _drift(s, values, settled)
+    return Scaling(*_standardizing(s)), _drift(s, values, s.peak > 0)
 
 
-def input_scaling(x: Inputs, rows: Array | None, isa: str, forced: bool) -> Scaling | None:
+@np.errstate(all="ignore")
+def later_scaling(
+    x: Inputs, rows: Array | None, summary: Summary, scaling: Scaling | None, drift: Drift
+) -> tuple[Scaling | None, Drift]:
+    """The same, but for columns that these rows outgrow or that vary for the first time."""
+    count = len(x if rows is None else rows)
+    _refuse_markers(x, summary)
+    before = scaling or Scaling(np.zeros_like(summary.low), np.ones_like(summary.low))
+    offset, scale, evidence, centre = (part.copy() for part in (before.offset, before.scale, drift.evidence, drift.centre))
+    is_new = (evidence < 0) & ((summary.low != centre) | (summary.high != centre))
+    is_large = column_peaks(summary, scaling) > OUTGROWN
+    is_large &= ~((summary.variance + (summary.mean - offset) ** 2) * scale**2 < 2)  # z-scores have tails
+    evidence[(evidence > 0) & (summary.filled > 0) & ~is_large] = 0
+    if len(some := np.flatnonzero(is_new | is_large)):
+        # A column that varies at last is centred afresh, if these rows are enough to find its median.
+        afresh = (summary.low < summary.high) & (count >= EVIDENCE)
+        centres = np.where(is_new, np.where(afresh, _centres(x, summary), centre), offset)
+        s, new = Spreads.of(x, rows, summary, some, centres[some]), is_new[some]
+        values = s.share * count + np.where(new, -1 - evidence[some], evidence[some])
+        settled, unproven = _judge(s, values, offset[some], scale[some])
+        outgrown = ~new & (s.spread * scale[some] > OUTGROWN)
+        changes = np.where(new, ~(settled | unproven), outgrown & (values >= EVIDENCE)) & (s.peak > 0)
+        offset[some[changes]], scale[some[changes]] = (part[changes] for part in _standardizing(s))
+        found = _drift(s, values, ~new | settled | changes)
+        evidence[some], centre[some] = np.where(outgrown & ~changes, values, found.evidence), found.centre
+        scaling = Scaling(offset, scale) if changes.any() else scaling
+    return scaling, Drift(evidence, centre)
+
+
+def column_peaks(summary: Summary, scaling: Scaling | None) -> Array:
+    """Each column's largest scaled magnitude."""
+    offset, scale = (scaling.offset, scaling.scale) if scaling else (0, 1)
     with np.errstate(all="ignore"):
-        sample = _sample(x, rows)
-        columns = _Columns(x, isa, sample)
-        if not forced and columns.of_order_one():
-            return None
-        if sample is not rows:
-            columns = _Columns(x, isa, rows)
-        _refuse_markers(x, columns)
-        peak, zeros = columns.peak, np.zeros_like(columns.peak)
-        has_zeros = x.values.dtype == np.uint8 or columns.filled.mean() <= 0.75
-        if has_zeros and columns.low.min() >= 0 and np.median(peak) >= peak.max() / 2 and len(peak) >= 16:
-            return _scaling(zeros, zeros + peak.max())
-        if x.is_sparse:
-            return _scaling(zeros, np.where(peak > 0, peak, peak.max()))
-        mostly_zero = columns.filled <= 0.5
-        return _scaling(
-            np.where(mostly_zero, 0, columns.mean), np.where(mostly_zero, peak, columns.deviation)
-        )
+        return np.asarray(np.maximum(offset - summary.low, summary.high - offset) * scale)
 
 
-def target_scaling(values: Array, rows: Array | None, isa: str, forced: bool, robust: bool) -> Scaling | None:
-    """`robust`: the loss ignores outliers, so the scaling must too."""
-    y = Inputs("y", values, dense_matrix(values))
-    with np.errstate(all="ignore"):
-        sample = _sample(y, rows)
-        columns = _Columns(y, isa, sample)
-        centre, spread = columns.mean, columns.deviation
-        if robust:
-            values = (y.values if sample is None else y.values[sample]).astype(np.float64)
-            low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
-            spread = np.where(high > low, (high - low) / 1.349, spread)
-        extent = np.where(spread > 0, spread, abs(centre))
-        if not (
-            forced or (np.hypot(centre, spread) > LARGE).any() or ((extent > 0) & (extent < SMALL)).any()
-        ):
-            return None
-        if not robust:
-            columns = _Columns(y, isa, rows)
-            centre, spread = columns.mean, columns.deviation
-            _refuse_markers(y, columns)
-        # A constant target may be the start of a stream that varies.
-        return _scaling(centre, np.where(spread > 0, spread, abs(centre) / 10))
+def row_peaks(x: Inputs, engine: Network, scaling: Scaling | None) -> Array:
+    """Each row's largest scaled magnitude; for a sparse row, among its entries."""
+    if not x.is_sparse:
+        return engine.row_peaks(x.matrix, scaling)
+    peaks, starts = np.zeros(len(x)), x.values.indptr
+    step = 1 + 2**14 * len(x) // max(x.values.nnz, 1)
+    for first in range(0, len(x), step):
+        ends = starts[first : first + step + 1]
+        values, columns = (part[ends[0] : ends[-1]] for part in (x.values.data, x.values.indices))
+        sizes = abs((values - scaling.offset[columns]) * scaling.scale[columns] if scaling else values * 1.0)
+        filled = np.flatnonzero(np.diff(ends))
+        peaks[first + filled] = np.fmax.reduceat(sizes, ends[filled] - ends[0])
+    return peaks
 
 
-def far_log_means(counts: Array) -> Array | None:
+def outlier_weights(x: Inputs, engine: Network, scaling: Scaling | None) -> Array | None:
+    """A row's gradient grows with the square of its inputs, so one typo could outweigh all other rows."""
+    peaks = row_peaks(x, engine, scaling)
+    if not peaks.max() > EXTREME:
+        return None
+    return np.asarray(np.square(EXTREME / np.maximum(peaks, EXTREME)))
+
+
+def far_log_means(counts: Array) -> Array:
     """Counts cannot be scaled, so where they are far from one the last biases start at their size."""
     means = counts.mean(axis=0, dtype=np.float64)
     means = np.where(means > 0, means, 1)
-    return np.log(means) if ((means > LARGE) | (means < SMALL)).any() else None
+    return np.asarray(np.log(means) * ((means > LARGE) | (means < SMALL)).any())

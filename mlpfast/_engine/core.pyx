@@ -119,19 +119,6 @@ cdef class InputMatrix:
         self.c.column_indices = address(indices, cnp.NPY_INT64 if self.c.wide_indices else cnp.NPY_INT32)
         return self
 
-    def statistics(self, str isa, rows=None):
-        out = np.empty((5, self.c.columns))
-        cdef double *data = <double *>address(out, cnp.NPY_FLOAT64)
-        cdef int64_t *listed = <int64_t *>address(rows, cnp.NPY_INT64)
-        cdef int64_t count = self.c.rows if rows is None else len(rows)
-        cdef mlp_isa code = ISAS[isa]
-        cdef mlp_status status
-        with nogil:
-            status = mlp_column_statistics(data, code, &self.c, listed, count)
-        if status == MLP_NO_MEMORY:
-            raise MemoryError("no memory for the column statistics")
-        return out
-
 
 cdef class Dataset:
     """Inputs, targets (a matrix, or int32 labels) and row weights, with the loss that compares them."""
@@ -158,7 +145,7 @@ cdef int describe_scaling(mlp_scaling *out, scaling) except -1:
     if scaling is not None:
         out.offset = <double *>address(scaling.offset, cnp.NPY_FLOAT64)
         out.scale = <double *>address(scaling.scale, cnp.NPY_FLOAT64)
-        out.keeps_zeros = not scaling.offset.any()
+        out.keeps_zeros = scaling.keeps_zeros
     return 0
 
 
@@ -213,14 +200,36 @@ cdef class Network:
     def multiplies_csr(self, InputMatrix x not None):
         return mlp_multiplies_csr(&self.c, &x.c)
 
+    cdef object scan(self, mlp_scan_kind kind, InputMatrix x, scaling, rows, cnp.ndarray out):
+        cdef int64_t *listed = <int64_t *>address(rows, cnp.NPY_INT64)
+        cdef int64_t count = x.c.rows if rows is None else len(rows)
+        cdef mlp_scaling by
+        cdef mlp_status status
+        describe_scaling(&by, scaling)
+        with nogil:
+            status = mlp_scan(cnp.PyArray_DATA(out), kind, &self.c, &x.c, &by, listed, count)
+        if status == MLP_NO_MEMORY:
+            raise MemoryError("no memory to read the data")
+        return out
+
+    def column_statistics(self, InputMatrix x not None, rows):
+        return self.scan(MLP_COLUMN_STATISTICS, x, None, rows, np.empty((5, x.c.columns)))
+
+    def row_peaks(self, InputMatrix x not None, scaling):
+        return self.scan(MLP_ROW_PEAKS, x, scaling, None, np.empty(x.c.rows))
+
+    def row_major(self, InputMatrix x not None, bint wide):
+        out = np.empty((x.c.rows, x.c.columns), np.float64 if wide else np.float32)
+        return self.scan(MLP_COPY_AS_F64 if wide else MLP_COPY_AS_F32, x, None, None, out)
+
     def set_scalings(self, inputs, targets):
         describe_scaling(&self.c.input_scaling, inputs)
         describe_scaling(&self.c.target_scaling, targets)
         self.scalings = inputs, targets
 
     cdef int refuse(self) except -1:
-        raise RuntimeError("this network is being trained (by another thread, or when this process forked); "
-                           "wait for that fit to end, or work on a copy")
+        raise RuntimeError("this network is being trained or changed (by another thread, or when this process "
+                           "forked); wait for that to end, or work on a copy")
 
     cpdef uint64_t begin_reading(self) except? 0:
         if self.writer and self.writer != this_thread:
@@ -308,7 +317,9 @@ cdef class Writing:
 
     cdef Network network
 
-    def __init__(self, Network network not None):
+    def __init__(self, Network network not None, bint reentrant=False):
+        if reentrant and network.writer == this_thread:  # as from a fit's callback
+            return
         if network.writer:
             network.refuse()
         self.network, network.writer = network, this_thread

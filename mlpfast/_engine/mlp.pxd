@@ -25,6 +25,8 @@ cdef extern from "mlp.h" nogil:
     ctypedef enum mlp_type:
         MLP_F32, MLP_F64, MLP_F16, MLP_LONG_DOUBLE, MLP_U8, MLP_U16, MLP_U32, MLP_U64
         MLP_I8, MLP_I16, MLP_I32, MLP_I64
+    ctypedef enum mlp_scan_kind:
+        MLP_COLUMN_STATISTICS, MLP_ROW_PEAKS, MLP_COPY_AS_F32, MLP_COPY_AS_F64
     ctypedef enum mlp_output_kind:
         MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
     ctypedef enum mlp_optimizer_kind:
@@ -121,7 +123,8 @@ cdef extern from "mlp.h" nogil:
     void mlp_lay_out(mlp_network *net)
     bint mlp_uses_blas(const mlp_network *net)
     bint mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x)
-    mlp_status mlp_column_statistics(double *out, mlp_isa, const mlp_input_matrix *, const int64_t *rows, int64_t)
+    mlp_status mlp_scan(void *out, mlp_scan_kind, const mlp_network *, const mlp_input_matrix *,
+                        const mlp_scaling *, const int64_t *rows, int64_t count)
     mlp_status mlp_predict(const mlp_request *, int64_t *bad_row, const mlp_network *, const mlp_input_matrix *)
     mlp_workspace *mlp_workspace_new(const mlp_network *, const mlp_input_matrix *, int64_t batch, int moments)
     void mlp_workspace_free(mlp_workspace *)

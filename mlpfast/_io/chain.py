@@ -219,8 +219,8 @@ class Chain:
             classes = self.classes if classes is None else classes
             labels = None if classes is None else check_classes(classes, shape.n_classes)
             model = Model(shape, seed, threads, backend)
-            Parameters("weights", model.weights).assign([layer.weights for layer in layers])
-            Parameters("biases", model.biases).assign([layer.biases for layer in layers])
+            Parameters("weights", model.weights, model.engine).assign([layer.weights for layer in layers])
+            Parameters("biases", model.biases, model.engine).assign([layer.biases for layer in layers])
         model.set_schema(
             Schema(labels, self.columns, self.example_shape, self._input_scaling, target_scaling)
         )

@@ -20,7 +20,7 @@ from .entries import StateError
 FilePath: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "mlpfast"
 _CHECKSUM = "mlpfast.crc32"
 _TENSOR_TYPES = {"BOOL", "F16", "F32", "F64", *(f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64))}
@@ -152,8 +152,8 @@ def _tensor(name: str, file: Any, key: str) -> Array:
         raise ValueError(f"{name} is damaged: the tensor {reprlib.repr(key)} has no valid shape") from error
 
 
-def read_model_file(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """What `write_model_file` was given. The checksum finds accidents; the caller still checks the values."""
+def read_model_file(path: FilePath, kind: str) -> tuple[int, dict[str, Any], dict[str, Array]]:
+    """The version, header and arrays. The checksum finds accidents; the caller still checks the values."""
     name = path_text(path)
     _require_safetensors(name)
     try:
@@ -173,11 +173,11 @@ def read_model_file(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str
     if (found := envelope["kind"]) != kind:
         held = _KINDS.get(found, f"a model of the kind {reprlib.repr(found)}")
         raise ValueError(f"{name} holds {held}; the kind {kind!r} was asked for")
-    return envelope["header"], arrays
+    return envelope["version"], envelope["header"], arrays
 
 
 def load_model_file(path: FilePath, kind: str, build: Callable[..., Loaded], *arguments: object) -> Loaded:
-    """`build(header, arrays, *arguments)`, whose complaints about the state then name the file."""
+    """`build(version, header, arrays, *arguments)`, whose complaints about the state then name the file."""
     try:
         return build(*read_model_file(path, kind), *arguments)
     except StateError as error:

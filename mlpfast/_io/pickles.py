@@ -1,7 +1,7 @@
 """Migrating the pickles of release 0.1.0, which name private classes.
 
-Each of those classes is read as a bag of attributes, which the owner's `__setstate__` turns into version 1 of
-the plain state. Pickles now hold only a public class and that state.
+Each of those classes is read as a bag of attributes, which the owner's `__setstate__` turns into the plain
+state. Pickles now hold only a public class and that state.
 """
 
 import sys
@@ -9,6 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .._model import TrainState
+from .model_file import FORMAT_VERSION
 from .state import train_state_entries
 
 _PRIVATE_CLASSES = {
@@ -26,7 +27,7 @@ for _module, _name in _PRIVATE_CLASSES.items():
 def migrate_drop_in(state: dict[str, Any]) -> None:
     if "_memory" in state:
         progress, moments = state.pop("_memory")
-        state["_train_state"] = 1, train_state_entries(TrainState(**vars(progress))), moments
+        state["_train_state"] = FORMAT_VERSION, train_state_entries(TrainState(**vars(progress))), moments
     if isinstance(old := state.get("_optimizer"), SimpleNamespace):
         rates = {"learning_rate": old.learning_rate, "first_rate": old._first_rate, "power": old._power}
         state["_optimizer"] = rates | {"schedule": old._schedule, "overrides": old.rule}
@@ -45,4 +46,4 @@ def migrate_tabular(state: dict[str, Any]) -> None:
     arrays |= {
         f"members.{i}.{key}": values for i, (_, own) in enumerate(members) for key, values in own.items()
     }
-    state["_ensemble"] = 1, header | {"members": [own for own, _ in members]}, arrays | {"shares": old.shares}
+    state["_ensemble"] = FORMAT_VERSION, header | {"members": [own for own, _ in members]}, arrays | {"shares": old.shares}

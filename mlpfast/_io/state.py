@@ -1,6 +1,6 @@
 """A model as a JSON-able header and plain arrays, and back. Files, pickles and copies all go through here.
 
-The names and meanings are format version 1, which docs/file-format.md specifies: they never change.
+The names and meanings are those of the present format version, which docs/file-format.md specifies.
 """
 
 import math
@@ -14,15 +14,17 @@ import numpy as np
 
 from .._architecture import Architecture
 from .._checks import Array, choice, flag, flag_or_auto, mismatch, non_negative, require_finite, whole
-from .._data import Columns, Scaling, Schema, check_classes
+from .._data import Columns, Drift, Scaling, Schema, check_classes
 from .._model import Model, TrainState
 from .._settings import SGD, Adam, LeakyReLU
 from .entries import Entries, validating
+from .migrations import upgraded
 
 Header = dict[str, Any]
 _OPTIMIZERS: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam}
 _COUNTERS = ("optimizer_steps", "steps", "epochs")
 _SCALINGS = ("input_scaling", "target_scaling")
+_DRIFTS = ("input_drift", "target_drift")
 _MOST_COUNT = 2**62
 
 
@@ -67,6 +69,7 @@ def train_state_entries(state: TrainState) -> Header:
     return {
         "optimizer": {"name": state.optimizer.engine_settings()["kind"], **asdict(state.optimizer)},
         **({"mean_weight": list(state.mean_weight)} if state.mean_weight[1] else {}),
+        "default_recipe": state.default_recipe,
         **{name: getattr(state, name) for name in _COUNTERS},
     }
 
@@ -83,6 +86,9 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
         for name in _SCALINGS:
             if (scaling := getattr(schema, name)) is not None:
                 arrays |= {f"{name}.offset": scaling.offset, f"{name}.scale": scaling.scale}
+        for name in _DRIFTS:
+            if (drift := getattr(schema, name)) is not None:
+                arrays[name] = np.array([drift.evidence, drift.centre])
         encoding = None
         if schema.classes is not None:
             encoding, arrays["classes"] = pack_labels(schema.classes)
@@ -103,7 +109,8 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
             **{name: getattr(schema, name) is not None for name in _SCALINGS},
             "standardize": "auto" if model.standardize is None else model.standardize,
             "fitted": schema.fitted,
-            "random_start": model.drawn_checksum is not None and model.drawn_checksum == model.checksum(),
+            "drew_weights": model.drew_weights,
+            "random_start": [model.is_as_drawn(0), model.is_as_drawn(-1)],
             "history": list(curves),
             "best_epoch": model.best_epoch,
             "moments": len(state.moments),
@@ -125,6 +132,7 @@ def read_train_state(header: Entries) -> TrainState:
     with Entries("the optimizer", header.take("optimizer")) as parts:
         kind = _OPTIMIZERS[choice("the optimizer's name", parts.take("name"), _OPTIMIZERS)]
         state = TrainState(kind(**{field.name: parts.take(field.name) for field in fields(kind)}))
+    state.default_recipe = flag("default_recipe", header.take("default_recipe"))
     for name in _COUNTERS:
         setattr(state, name, whole(name, header.take(name), 0, _MOST_COUNT))
     if "mean_weight" in header:
@@ -151,6 +159,10 @@ def _scaling(name: str, width: int, header: Entries, arrays: Entries) -> Scaling
     return Scaling(offset, scale)
 
 
+def _drift(name: str, width: int, arrays: Entries) -> Drift | None:
+    return Drift(*arrays.take_finite(name, np.float64, 2, width)) if name in arrays else None
+
+
 def _schema(shape: Architecture, header: Entries, arrays: Entries) -> Schema:
     width, classes = shape.sizes[0], None
     if (encoding := header.take("classes")) is not None:
@@ -172,6 +184,8 @@ def _schema(shape: Architecture, header: Entries, arrays: Entries) -> Schema:
         targets,
         flag("fitted", header.take("fitted")),
         _names("target_columns", target_columns, shape.sizes[-1]),
+        _drift("input_drift", width, arrays),
+        _drift("target_drift", shape.sizes[-1], arrays) if shape.output == "identity" else None,
     )
 
 
@@ -188,10 +202,12 @@ def _history(header: Entries, arrays: Entries) -> dict[str, list[float]]:
 
 
 def from_state(
-    header: Mapping[str, Any], arrays: Mapping[str, Array], threads: object = None, backend: object = "auto"
+    version: int, header: Mapping[str, Any], arrays: Mapping[str, Array], threads: object = None, backend: object = "auto"
 ) -> Model:
     """The inverse of `to_state`. It trusts nothing, and allocates only once the arrays bear out the sizes."""
-    with validating(), Entries("the header", header) as entries, Entries("the tensors", arrays) as tensors:
+    with validating():
+        entries, tensors = Entries("the header", upgraded(version, header)), Entries("the tensors", arrays)
+    with validating(), entries, tensors:
         shape = Architecture.checked(
             entries.take_list("sizes"),
             [_activation(entry) for entry in entries.take_list("activations")],
@@ -207,7 +223,8 @@ def from_state(
         schema, history = _schema(shape, entries, tensors), _history(entries, tensors)
         seed = whole("seed", entries.take("seed"), 0, 2**64 - 1)
         standardize = flag_or_auto("standardize", entries.take("standardize"))
-        random_start = flag("random_start", entries.take("random_start"))
+        drew_weights = flag("drew_weights", entries.take("drew_weights"))
+        first, last = (flag("random_start", each) for each in entries.take_list("random_start"))
         if (best_epoch := entries.take("best_epoch")) is not None:
             whole("best_epoch", best_epoch, 1, len(history["loss"]))
 
@@ -217,6 +234,6 @@ def from_state(
     for view, stored in zip(_views(model), values, strict=True):
         view[...] = stored
     model.set_schema(schema)
-    model.standardize = standardize
-    model.drawn_checksum = model.checksum() if random_start else None
+    model.standardize, model.drew_weights = standardize, drew_weights
+    model.drawn_checksums = [model.checksum(0) if first else None, model.checksum(-1) if last else None]
     return model

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import _engine
-from .._data import Dataset, column_extremes
+from .._data import Dataset, Summary, column_peaks
 from .._model import Model
 
 
@@ -25,10 +25,7 @@ def require_finite_losses(model: Model, data: Dataset, bound: _engine.Dataset) -
 def require_moderate_inputs(model: Model, data: Dataset) -> None:
     """Raise for an input so large that its gradient, once squared, overflows at any rate."""
     x, scaling, dtype = data.x, model.schema.input_scaling, model.architecture.dtype
-    low, high = column_extremes(x, model.isa)
-    offset, scale = (scaling.offset, scaling.scale) if scaling else (0, 1)
-    with np.errstate(all="ignore"):
-        sizes = np.maximum(offset - low, high - offset) * scale
+    sizes = column_peaks(Summary.of(x, None, model.engine), scaling)
     column = int(sizes.argmax())
     if sizes[column] > np.finfo(dtype).max ** 0.5 / 1000:
         values = x.column(column)

@@ -11,9 +11,11 @@ import numpy as np
 
 from .. import _checks, _data
 from .._checks import Array, mismatch
-from .._data import Dataset, Schema
+from .._data import Dataset
 from .._model import Model, Snapshot, despite_ctrl_c
 from .._settings import SGD, Adam, Loss, Optimizer, Schedule, Step, rate_multipliers
+from .recipe import Recipe, default_optimizer
+from .rescaling import rescale
 from .objective import Objective, evaluate
 from .trainer import BestEpoch, Hooks, Trainer
 
@@ -57,20 +59,16 @@ def shows_progress(progress: object) -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
 
 
-def _scaled(model: Model, schema: Schema, data: Dataset, loss: Loss) -> Schema:
-    """A first fit's schema, with the scalings that the data needs."""
-    forced, output = bool(model.standardize), model.architecture.output
-    if model.standardize is False or not (forced or model.drawn_checksum is not None):
-        return schema
-    inputs, targets = _data.input_scaling(data.x, data.rows, model.isa, forced), None
-    if output == "identity":
-        targets = _data.target_scaling(data.targets.values, data.rows, model.isa, forced, loss != "squared")
-    log_means = _data.far_log_means(data.pick(data.targets.values)) if output == "exp" else None
-    # The checksum reads every weight, so it comes last.
-    untouched = bool(inputs or targets or log_means is not None) and model.drawn_checksum == model.checksum()
-    if untouched and log_means is not None:
-        model.biases[-1][...] = log_means
-    return replace(schema, input_scaling=inputs, target_scaling=targets) if forced or untouched else schema
+def _choose_optimizer(model: Model, config: FitConfig) -> None:
+    state = model.train_state
+    if state.default_recipe and (config.optimizer or config.schedule):
+        state.default_recipe = False
+        model.use_optimizer(config.optimizer or Adam())
+    elif state.default_recipe and not state.moments:
+        model.drew_weights &= model.is_as_drawn(0) or model.is_as_drawn(-1)
+        model.use_optimizer(default_optimizer(model))
+    else:
+        model.use_optimizer(config.optimizer or state.optimizer)
 
 
 def _record(model: Model, earlier: int, figures: dict[str, float]) -> None:
@@ -92,6 +90,9 @@ def _train(
     epochs = config.epochs or max(DEFAULT_EPOCHS, -(-DEFAULT_STEPS // per_epoch))
     best = BestEpoch(Snapshot(model)) if config.patience else None
 
+    is_default = model.train_state.default_recipe
+    recipe = Recipe(model, trainer.rows, epochs * per_epoch, config.patience, config.streams) if is_default else None
+
     def rates(first: int, count: int) -> Array:
         return rate * rate_multipliers(config.schedule, first, count, per_epoch, epochs * per_epoch)
 
@@ -104,6 +105,8 @@ def _train(
                 trainer.fail(validation)
         despite_ctrl_c(_record, model, earlier + trainer.epoch, figures)
         model.best_epoch = None
+        if recipe:
+            recipe.after_epoch(not best or figures["val_loss"] < best.error)
         if config.progress:
             bar.set_description(f"epoch {trainer.epoch + 1}/{epochs}", refresh=False)
             bar.set_postfix(figures, refresh=False)
@@ -114,7 +117,7 @@ def _train(
         waited = best and config.patience and trainer.epoch - best.epoch >= config.patience
         return verdict is True or verdict is np.True_ or bool(waited)
 
-    hooks = Hooks(rates, after_epoch, should_stop, lambda: trainer.row_order(config.shuffle))
+    hooks = Hooks(recipe.rates if recipe else rates, after_epoch, should_stop, lambda: trainer.row_order(config.shuffle))
     with contextlib.ExitStack() as stack:
         if config.progress:
             from tqdm import tqdm
@@ -145,10 +148,9 @@ def fit(
             model.train_state.steps,
         )
         try:
-            if schema is not model.schema:
-                model.set_schema(
-                    schema if model.schema.fitted else _scaled(model, schema, data, objective.loss)
-                )
+            data = data.row_major(model.engine) if config.shuffle else data
+            _choose_optimizer(model, config)
+            rescale(model, schema, data, held_out)
             if data.weights is not None:
                 mean = model.train_state.mean_weight if config.streams else (0.0, 0)
                 data.weights, model.train_state.mean_weight = _data.stream_weights(
@@ -157,7 +159,6 @@ def fit(
             if config.epochs == 0:
                 before.restore()
                 return
-            model.use_optimizer(config.optimizer or model.train_state.optimizer)
             _train(
                 model, Trainer(model, data, objective, config.batch_size, before), held_out, objective, config
             )

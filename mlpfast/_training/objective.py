@@ -55,7 +55,7 @@ class Objective:
         values = data.targets.values
         as_indices = data.targets.are_labels and model.architecture.output == "softmax"
         targets = values if as_indices else dense_matrix(values.reshape(len(values), -1))
-        return _engine.Dataset(data.x.matrix, targets, data.weights, name, parameters, self)
+        return _engine.Dataset(data.x.matrix, targets, data.loss_weights, name, parameters, self)
 
 
 class FullBatch:
@@ -101,7 +101,8 @@ def evaluate(model: Model, data: Dataset, objective: Objective | None = None) ->
     else:
         losses = np.empty(len(data), model.architecture.dtype)
         out = model.run(data.x, kind, data.rows, dataset=objective.bind(model, data), losses=losses)
-        loss = float(np.average(losses.astype(np.float64), weights=weights)) * objective.loss_scale
+        factors = 1.0 if data.outlier_weights is None else data.pick(data.outlier_weights)
+        loss = float(np.average(losses.astype(np.float64) * factors, weights=weights)) * objective.loss_scale
     if output == "softmax":
         right = out == data.pick(data.targets.class_indices())
     elif output == "sigmoid":

@@ -55,8 +55,8 @@ class Trainer:
     ) -> None:
         self._model, self._data, self._objective = model, data, objective
         self._checkpoint, self._bound = checkpoint or Snapshot(model), objective.bind(model, data)
-        self._settings = model.train_state.optimizer.engine_settings() | overrides
-        self.batch_size = min(batch_size, len(data))
+        self._overrides = overrides
+        self.rows, self.batch_size = len(data), min(batch_size, len(data))
         self.steps_per_epoch = -(-len(data) // self.batch_size)
         self.epoch = self.steps = 0  # of this trainer
         self._workspace = model.workspace_for(data.x, self.batch_size)
@@ -106,9 +106,8 @@ class Trainer:
 
     def _run_steps(self, rows: Array, rates: Array) -> None:
         model, state, start = self._model, self._model.train_state, time.perf_counter()
-        optimizer = _engine.Optimizer(
-            model.engine, moments=state.moments, steps=state.optimizer_steps, **self._settings
-        )
+        settings = state.optimizer.engine_settings() | self._overrides
+        optimizer = _engine.Optimizer(model.engine, moments=state.moments, steps=state.optimizer_steps, **settings)
         try:
             finite = self._workspace.train(optimizer, self._bound, rows, rates, True, model.seed, state.steps)
         finally:

@@ -99,7 +99,7 @@ def _train_members(
             for job, seed, limit in zip(jobs, seeds, seconds.tolist(), strict=True)
         )
         results = tqdm(results, total=len(jobs), unit="member", disable=not progress)
-        return [(from_state(header, arrays, threads=1), held) for (header, arrays), held in results]
+        return [(from_state(version, header, arrays, 1), held) for (version, header, arrays), held in results]
     finally:
         work.abandoned = True
 

@@ -138,7 +138,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         return _io.load_model_file(path, cls._file_kind, cls._from_state)
 
     @classmethod
-    def _from_state(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+    def _from_state(cls, version: int, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
         with (
             _io.validating(),
             Entries("the header", header) as entries,
@@ -146,7 +146,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         ):
             model = cls(**entries.take("settings"))
             model._load_target(entries.take("target"), tensors)
-            model._adopt(ensemble_from_state(entries, tensors, len(getattr(model, "classes_", ()))))
+            model._adopt(ensemble_from_state(version, entries, tensors, len(getattr(model, "classes_", ()))))
             model.oof_score_ = float(tensors.take("oof_score").item())
         return model
 
@@ -163,7 +163,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             version, header, arrays = state["_ensemble"]
             _io.require_known_version("the pickled estimator", version)
             parts = Entries("the header", header), Entries("the tensors", arrays)
-            self._ensemble = ensemble_from_state(*parts, len(state.get("classes_", ())))
+            self._ensemble = ensemble_from_state(version, *parts, len(state.get("classes_", ())))
 
 
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from .._architecture import Architecture
 from .._checks import Array
 from .._data import prepare_data
 from .._engine import OUTPUTS
-from .._io import to_state
+from .._io import FORMAT_VERSION, to_state
 from .._model import Model, Snapshot, TrainState
 from .._settings import Adam, Cosine
 from .._training import BestEpoch, Hooks, Objective, Trainer
@@ -95,7 +95,10 @@ def _label_smoothing(targets: Targets) -> float:
 def _new_member(sizes: list[int], classifies: bool, sample: Array, seed: int) -> Model:
     shape = Architecture.checked(sizes, "relu", 0.0, "softmax" if classifies else "identity", "float32")
     model = Model(shape, seed, threads=1)
-    model.draw_weights()
+    random = np.random.default_rng(seed)
+    for weights in model.weights:  # He's start, which the recipes were tuned with
+        gain = 1 if weights is model.weights[-1] else 2
+        weights[...] = random.standard_normal(weights.shape, np.float32) * (gain / weights.shape[1]) ** 0.5
     model.weights[0] *= FIRST_LAYER_START / math.sqrt(float(np.square(sample).mean()) or 1.0)
     model.weights[-1] *= LAST_LAYER_START
     return model
@@ -141,4 +144,4 @@ def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: floa
         trainer.train(epochs, hooks, BestEpoch(Snapshot(model, with_train_state=False)))
     model.train_state = TrainState()  # without the moments it is a third of the size
     blocks = np.array_split(held, -(-len(held) // MOST_CHECKED_ROWS))
-    return to_state(model), np.concatenate([outputs(model, inputs[block]) for block in blocks])
+    return (FORMAT_VERSION, *to_state(model)), np.concatenate([outputs(model, inputs[block]) for block in blocks])

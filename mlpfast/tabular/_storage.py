@@ -61,10 +61,10 @@ def _encoder(header: Entries, tensors: Entries) -> TableEncoder:
     return TableEncoder(columns, scalings, flagged, binned, bins, coarse)
 
 
-def ensemble_from_state(header: Entries, tensors: Entries, n_classes: int) -> Ensemble:
+def ensemble_from_state(version: int, header: Entries, tensors: Entries, n_classes: int) -> Ensemble:
     encoder = _encoder(header, tensors)
     members = [
-        from_state(entry, tensors.take_prefixed(f"members.{place}."), threads=1)
+        from_state(version, entry, tensors.take_prefixed(f"members.{place}."), threads=1)
         for place, entry in enumerate(header.take_list("members"))
     ]
     wanted, shapes = (

@@ -57,7 +57,7 @@ def test_any_type_and_layout_gives_the_oracles_result(dtype, rows, width, real, 
     values = random.normal(0, 20, (rows, width))
     X = (values > 0 if dtype.kind == "b" else abs(values) if dtype.kind == "u" else values).astype(dtype)
     clean, y = X.astype(np.float64), random.integers(3, size=rows)
-    options = {"seed": 0, "dtype": real, "standardize": standardize and dtype != np.uint8}
+    options = {"seed": 0, "dtype": real, "standardize": standardize}
 
     def trained(X):
         return parameters(mlpfast.MLP([width, 5, 3], **options).fit(X, y, epochs=2, batch_size=8))
@@ -197,13 +197,12 @@ def test_unusable_inputs_are_explained(X, message):
     "container",
     [
         np.asarray,
-        np.asfortranarray,
         np.uint8,
         sparse.csr_array,
         lambda X: np.tile(X.reshape(-1, 20, 25), 2)[..., :25],
     ],
 )
-def test_arrays_and_compressed_rows_are_read_in_place(container):
+def test_arrays_and_csr_rows_are_read_in_place(container):
     values = np.random.default_rng(0).integers(-1000, 256, (4000, 500)).clip(0) * 1.0
     X, y, net = container(values), np.arange(4000) % 3, mlpfast.MLP([500, 8, 3], seed=0)
     tracemalloc.start()

@@ -217,7 +217,7 @@ def test_version_1_files_open_and_predict_as_they_did():
     ],
 )
 def test_an_inconsistent_file_is_refused(damage, tmp_path):
-    header, arrays = read_model_file(VERSION_1 / "regressor.mlpfast", "tabular_regressor")
+    header, arrays = read_model_file(VERSION_1 / "regressor.mlpfast", "tabular_regressor")[1:]
     damage(header, arrays)
     write_model_file(tmp_path / "model", "tabular_regressor", header, arrays)
     with pytest.raises(ValueError, match="is damaged"):

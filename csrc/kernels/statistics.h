@@ -1,0 +1,38 @@
+/* Summaries of gathered rows, for deciding how to scale them. */
+#pragma once
+#include "common.h"
+
+/* Sums are taken about an origin, which keeps the variance accurate under a large mean. */
+static void summarize_columns(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows, int columns) {
+    for (int j = 0; j < columns; j += LANES) {
+        const vec centre = vload((const real *)origin + j);
+        vec low = centre, high = centre, sum = vzero(), squares = vzero(), nonzeros = vzero();
+        for (int i = 0; i < rows; i++) {
+            const vec value = vload(at(x, i, j)), distance = value - centre;
+            low = vmin(value, low);
+            high = vmax(value, high);
+            sum += distance;
+            squares += distance * distance;
+            nonzeros += vwhere(value != 0, vsplat(1));
+        }
+        double *s = summary + j;
+        for (int lane = 0; lane < mlp_min(LANES, columns - j); lane++, s++) {
+            s[0] = low[lane] < s[0] ? low[lane] : s[0];
+            s[stride] = high[lane] > s[stride] ? high[lane] : s[stride];
+            s[2 * stride] += sum[lane];
+            s[3 * stride] += squares[lane];
+            s[4 * stride] += nonzeros[lane];
+        }
+    }
+}
+
+static void row_peaks(double *out, mlp_matrix x, int rows, int columns) {
+    for (int first = 0; first < rows; first += LANES) {
+        vec peaks[LANES] = {0};
+        const int count = mlp_min(LANES, rows - first);
+        for (int i = 0; i < count; i++)
+            for (int j = 0; j < columns; j += LANES) peaks[i] = vmax(vabs(vload(at(x, first + i, j))), peaks[i]);
+        const vec folded = vfold(peaks, LANES, true);
+        for (int i = 0; i < count; i++) out[first + i] = folded[i];
+    }
+}

@@ -1,0 +1,98 @@
+"""Where each column's values lie, measured so that a few wrong ones change nothing."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _engine
+from .._checks import Array
+from .._engine import Network
+from .inputs import Inputs
+
+QUANTILE = 0.8
+SAMPLE_VALUES, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**19, 1024, 4096
+BLOCK_VALUES = 2**14  # that are copied at once
+RARE = 0.01  # of the rows; a sample says little about a column that is zero in all but these
+ROUNDING = 1e-15
+
+
+@dataclass
+class Summary:
+    """Of each column, over all the rows."""
+
+    low: Array
+    high: Array
+    mean: Array
+    variance: Array
+    filled: Array  # the share of rows that are not zero
+
+    @classmethod
+    def of(cls, x: Inputs, rows: Array | None, engine: Network) -> "Summary":
+        with np.errstate(all="ignore"):
+            low, high, mean, variance, nonzeros = _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
+        if not np.isfinite(mean).all():
+            x.require_finite()
+        return cls(low, high, mean, variance, nonzeros / len(x if rows is None else rows))
+
+
+def _sparse(x: Inputs, rows: Array | None) -> Array:
+    """Some rows at a time, so that the matrix is never copied whole."""
+    matrix = x.values
+    count, width = len(x if rows is None else rows), matrix.shape[1]
+    step = 1 + max(BLOCK_VALUES, width) * len(x) // max(matrix.nnz, 1)
+    low, high, sums = np.full(width, np.inf), np.full(width, -np.inf), np.zeros((3, width))
+    for first in range(0, count, step):
+        block = matrix[first : first + step] if rows is None else matrix[rows[first : first + step]]
+        values, columns = block.data.astype(np.float64), block.indices
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        for total, terms in zip(sums, (values, values * values, values != 0), strict=True):
+            total += np.bincount(columns, terms, width)
+    mean, nonzeros = sums[0] / count, sums[2]
+    np.minimum(low, 0, out=low, where=nonzeros < count)
+    np.maximum(high, 0, out=high, where=nonzeros < count)
+    return np.array([low, high, mean, sums[1] / count - mean * mean, nonzeros])
+
+
+def _sample(x: Inputs, rows: Array | None) -> Array:
+    """Some of the rows, one from a fixed but irregular place in each of as many stretches."""
+    count = len(x if rows is None else rows)
+    size = min(max(SAMPLE_VALUES // math.prod(x.values.shape[1:]), FEWEST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
+    picks = np.arange(min(count, size), dtype=np.int64)
+    if count > size:
+        _engine.shuffle(picks, 0, 0)
+        picks = ((np.arange(size) + picks / size) * (count / size)).astype(np.int64)
+    return picks if rows is None else rows[picks]
+
+
+@dataclass
+class Spreads:
+    """Of each column. Values at its centre, such as the zeros of a sparse one, do not count."""
+
+    low: Array
+    high: Array
+    centre: Array
+    spread: Array  # four in five lie this near the centre; 0 for a constant column
+    peak: Array  # the farthest from it
+    share: Array  # of the rows that count
+
+    @classmethod
+    def of(
+        cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array
+    ) -> "Spreads":
+        """For some of the columns. A `centre` of NaN stands for the median."""
+        low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
+        sample, spread, centre = _sample(x, rows), np.zeros(len(columns)), centre.copy()
+        common = np.flatnonzero((share > RARE) | (centre != 0))
+        for part in np.array_split(common, 1 + len(common) * len(sample) // BLOCK_VALUES):
+            values = np.sort(x.block(sample, columns[part]))
+            centre[part] = np.where(np.isnan(centre[part]), values[:, len(sample) // 2], centre[part])
+            distances = np.sort(abs(values - centre[part, None]))
+            # 0.1 + 0.2 beside 0.3 is a constant column, not one to magnify 1e16 times.
+            counts = (distances > ROUNDING * abs(centre[part, None])).sum(axis=1)
+            places = len(sample) - 1 - np.ceil((1 - QUANTILE) * (counts - 1).clip(0)).astype(int)
+            spread[part], share[part] = distances[np.arange(len(part)), places], counts / len(sample)
+        peak = np.maximum(centre - low, high - centre)
+        peak[peak <= ROUNDING * abs(centre)] = 0
+        return cls(low, high, centre, np.where(share > RARE, spread, peak), peak, share)

@@ -1,0 +1,89 @@
+"""Keeping a model's scalings in step with the data that it is trained on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _data
+from .._checks import Array
+from .._data import Dataset, Inputs, Scaling, Schema
+from .._model import Model
+
+
+def _may_scale(model: Model, layer: int) -> bool:
+    """Weights that the user gave act on data as it is, so the side of such a layer gets no scaling."""
+    wanted = model.standardize
+    return not model.schema.fitted and (model.is_as_drawn(layer) if wanted is None else wanted)
+
+
+def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
+    """The factor and shift that lead from newly scaled values to what the old scaling made of them."""
+    offset, scale = (old.offset, old.scale) if old else (0, 1)
+    return scale / new.scale, (new.offset - offset) * scale
+
+
+def _follow_inputs(model: Model, old: Scaling | None, new: Scaling) -> None:
+    """The first layer keeps its function, unless that takes larger weights than it has for any column."""
+    factor, shift = _change(old, new)
+    weights = model.weights[0]
+    norms = np.linalg.norm(weights, axis=0)
+    kept = np.minimum(1, 2 * norms.max() / np.maximum(norms * factor, 1e-30))
+    # What a column's weights would make of a far shift is as untrained as they are.
+    model.biases[0] += weights @ np.where(abs(shift) <= _data.OUTGROWN, shift * kept, 0)
+    weights *= np.where(factor < 1, 1, factor * kept)  # only an untrained column is ever magnified
+
+
+def _follow_targets(model: Model, old: Scaling | None, new: Scaling) -> None:
+    """The last layer keeps its predictions, unless they are far outside the new range."""
+    factor, shift = _change(old, new)
+    model.weights[-1] /= np.maximum(factor, 1)[:, None]
+    model.biases[-1][...] = np.clip((model.biases[-1] - shift) / np.maximum(factor, 1), -_data.OUTGROWN, _data.OUTGROWN)
+
+
+def _scale_inputs(model: Model, schema: Schema, data: Dataset) -> Schema:
+    x, old, drift, engine = data.x, schema.input_scaling, schema.input_drift, model.engine
+    if drift:
+        if (x.is_sparse or not drift.is_pending) and _data.row_peaks(x, engine, old).max() <= _data.OUTGROWN:
+            return schema
+    elif not _may_scale(model, 0):
+        return schema
+    summary = _data.Summary.of(x, data.rows, engine)
+    if drift:
+        new, drift = _data.later_scaling(x, data.rows, summary, old, drift)
+        if new and new is not old:
+            _follow_inputs(model, old, new)
+    else:
+        new, drift = _data.first_scaling(x, data.rows, summary, model.standardize is True)
+    if _data.column_peaks(summary, new).max() > _data.EXTREME:
+        data.outlier_weights = _data.outlier_weights(x, engine, new)
+    return replace(schema, input_scaling=new, input_drift=drift)
+
+
+def _scale_targets(model: Model, schema: Schema, data: Dataset) -> Schema:
+    old, drift, engine = schema.target_scaling, schema.target_drift, model.engine
+    if not (drift or _may_scale(model, -1)):
+        return schema
+    y = Inputs("y", data.targets.values, _data.dense_matrix(data.targets.values))
+    if drift and not drift.is_pending and _data.row_peaks(y, engine, old).max() <= _data.OUTGROWN:
+        return schema
+    summary = _data.Summary.of(y, data.rows, engine)
+    if drift:
+        new, drift = _data.later_scaling(y, data.rows, summary, old, drift)
+        if new and new is not old:
+            _follow_targets(model, old, new)
+    else:
+        new, drift = _data.first_scaling(y, data.rows, summary, model.standardize is True)
+    return replace(schema, target_scaling=new, target_drift=drift)
+
+
+def rescale(model: Model, schema: Schema, data: Dataset, held_out: Dataset | None) -> None:
+    """Give the model `schema`, with scalings that suit the data. Rows that stay extreme get less weight."""
+    schema = _scale_inputs(model, schema, data)
+    if held_out and schema.input_drift:
+        held_out.outlier_weights = _data.outlier_weights(held_out.x, model.engine, schema.input_scaling)
+    if model.architecture.output == "identity":
+        schema = _scale_targets(model, schema, data)
+    elif model.architecture.output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1):
+        model.biases[-1] += _data.far_log_means(data.pick(data.targets.values))
+    if schema is not model.schema:
+        model.set_schema(schema)
