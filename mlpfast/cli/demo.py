@@ -8,6 +8,7 @@ import timeit
 
 import mlpfast
 from mlpfast import datasets
+from mlpfast._text import printable
 
 from . import _common, _data
 
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     title, ((X, y), (X_test, y_test)) = _load(args.data)
     n_classes = int(max(y.max(), y_test.max())) + 1
     net = mlpfast.MLP([X.shape[1], HIDDEN_UNITS, n_classes], seed=args.seed)
-    print(f"Data: {title}")
+    print(f"Data: {printable(title)}")
     print(f"      {len(X):,} training and {len(X_test):,} test images", flush=True)
 
     start = time.perf_counter()

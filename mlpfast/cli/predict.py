@@ -11,6 +11,7 @@ from mlpfast._architecture import count_classes
 from mlpfast._checks import Array
 from mlpfast._data import read_inputs
 from mlpfast._inspection import image_shape_of
+from mlpfast._text import printable
 
 from . import _common, _data
 
@@ -63,9 +64,9 @@ def _predictions(net: MLP, path: Path, divisor: float | None) -> list[dict[str, 
 
 
 def _line(result: dict[str, Any]) -> str:
-    source = result["file"] + (f"[{result['row']}]" if "row" in result else "")
+    source = printable(result["file"]) + (f"[{result['row']}]" if "row" in result else "")
     if "probability" in result:
-        return f"{source}\t{_common.as_text(result['prediction'])}\t{result['probability']:.4f}"
+        return f"{source}\t{printable(result['prediction'])}\t{result['probability']:.4f}"
     return "\t".join([source, *(f"{value:.9g}" for value in np.atleast_1d(result["prediction"]))])
 
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from .._checks import Array, mismatch, whole
+from .._text import printable
 
 Shape = tuple[int, ...]
 
@@ -119,7 +120,7 @@ def bars_note(count: int) -> str:
 
 
 def short(label: object) -> str:
-    text = " ".join(str(label).split())
+    text = printable(label)
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 

@@ -1,9 +1,12 @@
 """What the plots show."""
 
+import io
+from xml.etree import ElementTree
+
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import pyplot, rc_context
 from matplotlib.figure import Figure
 
 from mlpfast import MLP, plot
@@ -143,3 +146,21 @@ def test_bad_arguments_leave_no_figure_behind(draw, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         draw(MLP([3, 4, 2], seed=0))
     assert not pyplot.get_fignums()
+
+
+def test_control_characters_in_names_stay_text():
+    names = ["a\x1b[2J", "b\t\n\x01\uffff"]
+    X = pd.DataFrame(np.eye(2), columns=names)
+    net = MLP([2, 2], seed=0).fit(X, names, epochs=100)
+    wrong = net.classes[net.predict_proba(X).argmin(axis=1)]
+    parts = net.explain(X[:1])
+    assert r"a\x1b[2J" in repr(parts)
+    for drawn in (
+        plot.templates(net),
+        plot.explanation(parts),
+        plot.confusion_matrix(net, X, names),
+        plot.mistakes(net, X, wrong),
+    ):
+        with rc_context({"svg.fonttype": "none"}):
+            drawn.figure.savefig(svg := io.BytesIO(), format="svg")
+        assert r"b\t\n\x01\uffff" in "".join(ElementTree.fromstring(svg.getvalue()).itertext())
