@@ -10,6 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from mlpfast._text import printable
+
 from . import bench, demo, evaluate, export, info, inspect, predict, train
 
 _SUBCOMMANDS = (demo, train, evaluate, predict, inspect, export, bench, info)
@@ -19,7 +21,7 @@ _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, Floati
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see '{self.prog} --help')\n")
+        self.exit(2, f"{self.prog}: error: {printable(message)} (see '{self.prog} --help')\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,8 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stop.code, str):
             return _fail(stop.code)
         return stop.code or 0
-    except KeyboardInterrupt:
-        return _fail("interrupted", 128 + signal.SIGINT)
+    except KeyboardInterrupt as stop:
+        return _fail(str(stop) or "interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python flushes again at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -49,5 +51,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print("mlpfast: error:", *message.splitlines(), file=sys.stderr)
+    print("mlpfast: error:", printable(message), file=sys.stderr)
     return status

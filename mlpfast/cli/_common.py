@@ -37,15 +37,6 @@ def parse_sizes(text: str) -> list[int] | None:
     return [int(part) for part in parts] if len(parts) > 1 and all(map(str.isdecimal, parts)) else None
 
 
-def require_new_file(path: Path, force: bool) -> None:
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; name a file")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    if path.exists() and not force:
-        raise FileExistsError(f"{path} exists; choose another name, or pass --force to replace it")
-
-
 def measure(net: MLP, X: Array, y: Array) -> tuple[dict[str, Any], str]:
     """The network's score, for scripts and in words."""
     score, count = net.score(X, y), len(X)
@@ -58,8 +49,8 @@ def measure(net: MLP, X: Array, y: Array) -> tuple[dict[str, Any], str]:
 
 def report(args: argparse.Namespace, facts: dict[str, Any], lines: list[str]) -> None:
     # Labels may be bytes, which JSON lacks.
-    print(json.dumps(facts, default=as_text) if args.json else "\n".join(lines))
+    print(json.dumps(facts, default=_as_text) if args.json else "\n".join(lines))
 
 
-def as_text(label: object) -> str:
+def _as_text(label: object) -> str:
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

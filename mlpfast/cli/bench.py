@@ -2,11 +2,13 @@
 
 import argparse
 import os
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import mlpfast
+from mlpfast._text import printable
+
+from . import _common, _output
 
 
 def register(subparsers: Any) -> None:
@@ -20,6 +22,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--threads", type=int, help="use this many threads (default: all)")
     parser.add_argument("--workloads", nargs="+", metavar="NAME", help="time only these (default: all)")
     parser.add_argument("--output", type=Path, help="save here (default: a new file in this folder)")
+    _common.add_force_option(parser)
     parser.add_argument("--compare", type=Path, nargs="+", metavar="JSON", help="print these saved runs")
     parser.add_argument("--chart", type=Path, metavar="IMAGE", help="with --compare, draw a chart as well")
     parser.set_defaults(run=run)
@@ -42,8 +45,10 @@ def _compare(args: argparse.Namespace) -> None:
     runs = [load_run(path) for path in args.compare]
     print(side_by_side(runs))
     if args.chart:
-        draw_runs(args.chart, runs)
-        print(f"Drew {args.chart}")
+        _output.check(args.chart, True, *args.compare)
+        texts = ("name", "cpu", "isa", "threads")
+        draw_runs(args.chart, [run | {key: printable(run[key]) for key in texts} for run in runs])
+        print(f"Drew {printable(args.chart)}")
 
 
 def _measure(args: argparse.Namespace) -> None:
@@ -57,24 +62,18 @@ def _measure(args: argparse.Namespace) -> None:
         if args.threads < 1:
             raise ValueError(f"--threads must be at least 1, got {args.threads}")
         known["table"].network(threads=args.threads)  # refuses a count that is too large
-    if args.output and (args.output.is_dir() or not args.output.parent.is_dir()):
-        raise ValueError(f"--output must name a file in a folder that exists, got {args.output}")
     if args.isa:
         if args.isa not in (isas := mlpfast.info()["isas"]):
             raise ValueError(f"--isa got {args.isa}; this CPU runs {', '.join(isas)}")
         os.environ["MLPFAST_ISA"] = args.isa
 
     facts = _bench.machine_facts(args.threads)
+    path = args.output or _output.free_name(Path(f"mlpfast-bench-{facts['isa']}-{facts['threads']}t.json"))
+    _output.check(path, args.force)
     print(_bench.describe(facts), end="\n\n", flush=True)
     rows = list(_bench.time_backends((w for w in _bench.WORKLOADS if w.name in names), args.threads))
     print(_bench.results_table(rows, facts["peak_gflops"]))
     if args.isa:
         print("--isa chose mlpfast's own kernels. sgemm kept the BLAS kernel named above.")
-    path = args.output or _new_path(f"mlpfast-bench-{facts['isa']}-{facts['threads']}t")
-    _bench.save_run(path, facts, rows)
-    print(f"\nSaved {path}")
-
-
-def _new_path(stem: str) -> Path:
-    paths = (Path(f"{stem}.json" if number == 1 else f"{stem}-{number}.json") for number in count(1))
-    return next(path for path in paths if not path.exists())
+    _output.save(lambda file: _bench.save_run(file, facts, rows), path, args.force)
+    print(f"\nSaved {printable(path)}")

@@ -1,10 +1,12 @@
 """``mlpfast export``: write a saved model as ONNX or as C."""
 
 import argparse
+from functools import partial
 
 from mlpfast import MLP
+from mlpfast._text import printable
 
-from . import _common
+from . import _common, _output
 
 
 def register(subparsers: _common.Subparsers) -> None:
@@ -22,6 +24,6 @@ def run(args: argparse.Namespace) -> None:
     kind = args.file.suffix.lower().removeprefix(".")
     if kind not in writers:
         raise ValueError(f"the file's name must end in .onnx or .c, got {args.file}")
-    _common.require_new_file(args.file, args.force)
-    writers[kind](MLP.load(args.model), args.file)
-    _common.report(args, {"file": str(args.file), "format": kind}, [f"Wrote {args.file}"])
+    _output.check(args.file, args.force, args.model)
+    _output.write(partial(writers[kind], MLP.load(args.model)), args.file, args.force)
+    _common.report(args, {"file": str(args.file), "format": kind}, [f"Wrote {printable(args.file)}"])

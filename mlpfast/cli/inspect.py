@@ -9,8 +9,9 @@ from typing import Any
 from mlpfast import MLP
 from mlpfast._architecture import Architecture, check_sizes, count_classes
 from mlpfast._inspection import Summary
+from mlpfast._text import printable
 
-from . import _common, _data
+from . import _common, _data, _output
 
 
 def register(subparsers: _common.Subparsers) -> None:
@@ -55,6 +56,7 @@ def _draw(args: argparse.Namespace, sizes: tuple[int, ...], net: MLP | None) -> 
     args.plots.mkdir(parents=True, exist_ok=True)
     paths = [args.plots / f"{name}.png" for name in drawings]
     for path, draw in zip(paths, drawings.values(), strict=True):
+        _output.check(path, True, args.model, args.data)
         figure = draw().figure
         figure.savefig(path, dpi=150)
         pyplot.close(figure)
@@ -80,4 +82,4 @@ def run(args: argparse.Namespace) -> None:
         "layers": [{"weights": m * n, "biases": n} for m, n in pairwise(shape.sizes)],
         "plots": list(map(str, plots)),
     }
-    _common.report(args, facts, [str(summary), *(f"Drew {path}" for path in plots)])
+    _common.report(args, facts, [str(summary), *(f"Drew {printable(path)}" for path in plots)])

@@ -1,19 +1,23 @@
 """``mlpfast train``: fit a new network and save it."""
 
 import argparse
+import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
 from mlpfast import MLP, SGD, Adam, Cosine, _engine
 from mlpfast._checks import Array
+from mlpfast._text import printable
 
-from . import _common, _data
+from . import _common, _data, _output
 
 HIDDEN_UNITS = 128
+FEW_CLASSES = 50
 SGD_RATE = 0.1
 
 
@@ -48,7 +52,6 @@ def register(subparsers: _common.Subparsers) -> None:
     add(
         "--head",
         choices=_engine.OUTPUT_FUNCTIONS,
-        default="softmax",
         help="the output function: softmax for classes (the default), sigmoid for yes or no, identity for "
         "regression, exp for counts",
     )
@@ -77,12 +80,21 @@ def _optimizer(args: argparse.Namespace) -> SGD | Adam:
     return Adam(Adam.lr if args.lr is None else args.lr, weight_decay=args.weight_decay)
 
 
+def _are_amounts(y: Array, may_guess: bool) -> bool:
+    """Fractions are. So, at a guess, are many whole numbers that leave their range thinly covered."""
+    if y.dtype.kind == "f" and (np.floor(y) < y).any():
+        return True
+    values = np.unique(y).tolist() if may_guess and y.dtype.kind in "iuf" else []
+    return len(values) > FEW_CLASSES and len(y) < 2 * (values[-1] - values[0] + 1)
+
+
 def _layer_sizes(args: argparse.Namespace, X: Array, y: Array) -> list[int]:
     inputs, outputs = math.prod(X.shape[1:]), math.prod(y.shape[1:])
-    if args.head == "softmax" and outputs == 1:
-        if y.dtype.kind == "f" and (np.floor(y) < y).any():
+    if args.head in (None, "softmax") and outputs == 1:
+        if _are_amounts(y, may_guess=args.head is None):
             raise ValueError(
-                f"the targets in {args.data} are not classes; for regression pass --head identity"
+                f"the targets in {args.data} look like amounts, not classes; for regression pass "
+                "--head identity, or --head softmax if they are whole numbers that name classes"
             )
         outputs = max(len(np.unique(y)), 2)
     sizes: list[int] = args.sizes or [inputs, HIDDEN_UNITS, outputs]
@@ -107,8 +119,23 @@ def _progress_lines() -> Callable[[MLP], None]:
     return after_epoch
 
 
+@contextlib.contextmanager
+def _saved_on_ctrl_c(net: MLP, path: Path) -> Iterator[None]:
+    """An unfinished model replaces no file, even under --force."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not net._model.train_state.steps:
+            raise
+        saved = None
+        while not saved:
+            with contextlib.suppress(KeyboardInterrupt):  # people press it twice
+                saved = _output.rescue(net.save, path)
+        raise KeyboardInterrupt(f"interrupted; saved the model so far as {saved}") from None
+
+
 def run(args: argparse.Namespace) -> None:
-    _common.require_new_file(args.output, args.force)
+    _output.check(args.output, args.force, args.data)
     optimizer = _optimizer(args)
     if args.patience is not None and args.validation is None:
         raise ValueError("--patience watches the validation loss: add --validation 0.1")
@@ -119,25 +146,26 @@ def run(args: argparse.Namespace) -> None:
     net = MLP(
         _layer_sizes(args, X, y),
         activation=args.activation,
-        output=args.head,
+        output=args.head or "softmax",
         dropout=args.dropout,
         seed=args.seed,
         threads=args.threads,
     )
     on_terminal = sys.stderr.isatty()
-    net.fit(
-        X,
-        y,
-        epochs=args.epochs,
-        batch_size=args.batch_size,
-        optimizer=optimizer,
-        schedule=Cosine() if args.cosine else None,
-        validation=args.validation,
-        patience=args.patience,
-        callback=None if args.quiet or on_terminal else _progress_lines(),
-        progress=on_terminal and not args.quiet,
-    )
-    net.save(args.output)
+    with _saved_on_ctrl_c(net, args.output):
+        net.fit(
+            X,
+            y,
+            epochs=args.epochs,
+            batch_size=args.batch_size,
+            optimizer=optimizer,
+            schedule=Cosine() if args.cosine else None,
+            validation=args.validation,
+            patience=args.patience,
+            callback=None if args.quiet or on_terminal else _progress_lines(),
+            progress=on_terminal and not args.quiet,
+        )
+        _output.save(net.save, args.output, args.force)
 
     epochs = len(net.history["loss"])
     kept = f", kept epoch {net.best_epoch}" if net.best_epoch else ""
@@ -158,4 +186,4 @@ def run(args: argparse.Namespace) -> None:
         "history": net.history,
         "test": test,
     }
-    _common.report(args, facts, [*lines, f"Saved {args.output}"])
+    _common.report(args, facts, [*lines, f"Saved {printable(args.output)}"])

@@ -1,10 +1,13 @@
 """The commands train, evaluate, predict, inspect and export."""
 
 import json
+import os
 import shlex
+import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -250,3 +253,118 @@ def test_a_missing_package_names_its_extra(package, line, extra):
     assert done.returncode == 1
     (message,) = done.stderr.splitlines()
     assert f'pip install ".[{extra}]"' in message
+
+
+@pytest.fixture
+def during_fit(monkeypatch, tmp_path):
+    """Has something happen after the first epoch."""
+    fit = MLP.fit
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+
+    def arrange(event):
+        monkeypatch.setattr(
+            MLP, "fit", lambda *given, **options: fit(*given, **options | {"callback": event})
+        )
+
+    return arrange
+
+
+def press_ctrl_c(*_, **__):
+    raise KeyboardInterrupt
+
+
+def test_ctrl_c_saves_the_model_so_far_and_replaces_none(during_fit, capsys):
+    during_fit(press_ctrl_c)
+    before = Path("digits.st").read_bytes()
+    for output, saved in [("new.st", "new.st"), ("digits.st", "digits-2.st")]:
+        assert main(["train", "table.npz", "-o", output, "--force"]) == 130
+        assert capsys.readouterr().err.endswith(f" {saved}\n")
+        assert len(MLP.load(saved).history["loss"]) == 1
+    assert Path("digits.st").read_bytes() == before
+
+
+def test_ctrl_c_before_any_step_saves_nothing(monkeypatch, error):
+    monkeypatch.setattr(MLP, "fit", press_ctrl_c)
+    assert error("train table.npz -o m").endswith("interrupted")
+    assert not Path("m").exists()
+
+
+def test_ctrl_c_twice_during_the_save_loses_nothing(monkeypatch, error):
+    saves = iter([press_ctrl_c, press_ctrl_c, MLP.save])
+    monkeypatch.setattr(MLP, "save", lambda *given: next(saves)(*given))
+    assert error("train table.npz -q --epochs 2 -o m").endswith(" m")
+    assert len(MLP.load("m").history["loss"]) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a folder that not even root can write in")
+@pytest.mark.parametrize(
+    "line", ["train table.npz -o /proc/m", "train table.npz -o link", "bench --output link"]
+)
+def test_an_unwritable_folder_is_found_before_the_work(line, error, monkeypatch):
+    monkeypatch.delattr(MLP, "fit")
+    Path("link").symlink_to("/proc/m")
+    assert "cannot write in the folder /proc" in error(line)
+
+
+def test_a_file_that_appears_meanwhile_is_kept_and_so_is_the_model(during_fit, error):
+    during_fit(lambda _: Path("m.st").write_text("theirs"))
+    assert "saved m-2.st instead" in error("train table.npz --epochs 1 -o m.st")
+    assert Path("m.st").read_text() == "theirs"
+    assert MLP.load("m-2.st").sizes == (3, 128, 2)
+
+
+def test_the_model_outlives_its_folder(during_fit, error):
+    Path("out").mkdir()
+    during_fit(lambda _: Path("out").rmdir())
+    assert MLP.load(error("train table.npz --epochs 1 -o out/m").split()[-2]).sizes == (3, 128, 2)
+
+
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize(
+    ("line", "source"),
+    [
+        ("train table.npz -o", "table.npz"),
+        ("train idx -o", "idx/raw/t10k-labels-idx1-ubyte.gz"),
+        ("bench --output", "idx/raw/t10k-labels-idx1-ubyte.gz"),
+        ("export model.c", "model.c"),
+    ],
+)
+def test_force_never_replaces_an_input(line, source, link, error):
+    shutil.copytree(Path(mlpfast.datasets.__file__).with_name("mnist_sample"), "idx/raw")
+    shutil.copy("digits.st", "model.c")
+    before = Path(source).read_bytes()
+    if link:
+        link(source, "link.c")
+    assert "never replaced" in error(f"{line} {'link.c' if link else source} --force")
+    assert Path(source).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "prices", [np.arange(400) * 2251, np.arange(400) % 80 * 1000.0 + 90_000, np.arange(400) % 300 - 150]
+)
+def test_many_scattered_whole_numbers_are_classes_only_on_request(prices, run, error):
+    np.savez("homes.npz", X=np.resize(TABLE, (400, 3)), y=prices)
+    assert "--head identity" in error("train homes.npz")
+    assert run("train homes.npz --epochs 1 --head softmax --json")["sizes"][-1] == len(set(prices))
+
+
+@pytest.mark.parametrize("labels", [np.arange(1000), np.arange(10) * 1000, np.arange(0, 9000, 9).astype(str)])
+def test_real_classes_need_no_option(labels, run):
+    np.savez("many.npz", X=np.resize(TABLE, (2000, 3)), y=np.resize(labels, 2000))
+    assert run("train many.npz --epochs 1 --json")["sizes"][-1] == len(labels)
+
+
+def test_labels_and_file_names_stay_text(run, error):
+    labels, name = ["a\nb\x1b[2J", "größe\t\x9b\u2028"], "x\t\n\x1b"
+    MLP.from_weights([np.eye(2)], [np.zeros(2)], output="softmax", classes=labels).save("m")
+    np.save(f"{name}.npy", np.eye(2))
+    assert [line.split("\t")[:2] for line in run(f"predict m '{name}.npy'").splitlines()] == [
+        [r"x\t\n\x1b.npy[0]", r"a\nb\x1b[2J"],
+        [r"x\t\n\x1b.npy[1]", r"größe\t\x9b\u2028"],
+    ]
+    assert run(f"predict m '{name}.npy' --json")["classes"] == labels
+    for line in ("train table.npz --epochs 1 -o '{}'", "export m '{}.c'", "inspect 2-2 --plots '{}.d'"):
+        assert r"x\t\n\x1b" in run(line.format(name))
+    for line in ("evaluate '{}' '{}.npy'", "info '{}'"):
+        assert r"x\t\n\x1b" in error(line.format(name, name))
