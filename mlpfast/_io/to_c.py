@@ -1,9 +1,11 @@
-"""A network as one C99 file that needs only <math.h> and allocates nothing.
+"""A network as one file, both C99 and C++, that needs only <math.h> and allocates nothing.
 
-In the templates, `@` stands for the prefix of every name, and `$` for the suffix of a float function.
+In the templates, `@` stands for the prefix of every name, `@@` for the file's checksum, and `$` for the
+suffix of a float function.
 """
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -39,13 +41,19 @@ _OUTPUTS = {
 }
 _DENSE = """\
 /* z = a W + b, with one row of W for each input, so that the inner loop vectorises. */
-static void @_dense(@_real *restrict z, const @_real *restrict a, const @_real *w,
+static void @_dense(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_real *w,
                     const @_real *b, long inputs, long outputs) {
     for (long j = 0; j < outputs; j++) z[j] = b[j];
     for (long i = 0; i < inputs; i++, w += outputs)
         for (long j = 0; j < outputs; j++) z[j] += a[i] * w[j];
 }
 """
+_CLASSIFY = """\
+    for (long i = 0; i < @_N_INPUTS; i++)
+        if (!isfinite(x[i])) return -1;
+    for (long j = 0; j < {logits}; j++)
+        if (!isfinite(z[j])) return -1;
+    return {choice};"""
 _LARGEST = """\
 static long @_largest(const @_real *z) {
     long best = 0;
@@ -87,8 +95,9 @@ def _declarations(model: Model, given: np.dtype[Any], names: Iterable[str]) -> I
     shape = model.architecture
     sizes = "-".join(map(str, shape.sizes))
     yield f"/* A {sizes} network with {shape.output} output, from mlpfast {__version__}."
-    yield " * Compile it as C99 and link with -lm. Every function may be called from several threads at once."
+    yield " * Compile it as C99 or C++ and link with -lm. Several threads may call its functions at once."
     yield " * To use this file as its own header, define @_DECLARATIONS_ONLY before including it. */"
+    yield "#ifndef @_DECLARED_@@\n#define @_DECLARED_@@"
     yield '#ifdef __cplusplus\nextern "C" {\n#endif\n'
     yield f"#define @_N_INPUTS {shape.sizes[0]}\n#define @_N_OUTPUTS {shape.n_classes or shape.sizes[-1]}"
     yield f"typedef {_TYPES[given.name]} @_input;\ntypedef {_TYPES[output_type(model).name]} @_output;\n"
@@ -96,10 +105,11 @@ def _declarations(model: Model, given: np.dtype[Any], names: Iterable[str]) -> I
     yield f"/* Reads one example's @_N_INPUTS raw values from x, and writes @_N_OUTPUTS {results} to y. */"
     yield "void @_predict(const @_input *x, @_output *y);"
     if shape.n_classes:
-        yield "/* The index of the likeliest class. */\nlong @_classify(const @_input *x);"
+        yield "/* The index of the likeliest class; -1 if x has NaN or infinity, or if it overflows. */"
+        yield "long @_classify(const @_input *x);"
     for name in names:
         yield f"extern const char *const @_{name}; /* UTF-8 */"
-    yield "\n#ifdef __cplusplus\n}\n#endif\n"
+    yield "\n#ifdef __cplusplus\n}\n#endif\n#endif\n"
 
 
 def _constants(model: Model) -> Iterator[str]:
@@ -145,14 +155,17 @@ def _functions(model: Model) -> Iterator[str]:
     yield f"void @_predict(const @_input *x, @_output *y) {{\n{start}\n    {_OUTPUTS[ending]}\n}}\n"
     if shape.n_classes:
         choice = "z[0] > 0" if is_binary else "@_largest(z)"
-        yield f"long @_classify(const @_input *x) {{\n{start}\n    return {choice};\n}}\n"
+        body = _CLASSIFY.format(logits=shape.sizes[-1], choice=choice)
+        yield f"long @_classify(const @_input *x) {{\n{start}\n{body}\n}}\n"
 
 
 def _source(model: Model, given: np.dtype[Any]) -> Iterator[str]:
     lists = {"classes[@_N_OUTPUTS]": plain_classes(model), "columns[@_N_INPUTS]": model.schema.columns}
     names = {name: list(map(_string, values)) for name, values in lists.items() if values}
     yield from _declarations(model, given, names)
-    yield "#ifndef @_DECLARATIONS_ONLY\n#include <math.h>\n"
+    yield "#if !defined(@_DECLARATIONS_ONLY) && !defined(@_DEFINED_@@)\n#define @_DEFINED_@@"
+    yield "#include <math.h>\n"
+    yield "#ifdef __cplusplus\n#define @_RESTRICT __restrict\n#else\n#define @_RESTRICT restrict\n#endif\n"
     yield f"typedef {_TYPES[model.architecture.dtype.name]} @_real;\n"
     for name, strings in names.items():
         yield f"const char *const @_{name} = {_initializer(strings, 1)}"
@@ -167,6 +180,8 @@ def write(model: Model, path: FilePath, name: object, input_dtype: Any) -> None:
     with model.reading():
         model.require_finite_parameters()
         source = "\n".join(_source(model, input_type(model, input_dtype)))
+    # With a checksum in the include guards, a second network of the same name is an error, not skipped.
+    source = source.replace("@@", f"{zlib.crc32(source.encode()):08X}")
     # `_string` has escaped both marks in the user's names.
     source = source.replace("@", name).replace("$", "f" if model.architecture.dtype == np.float32 else "")
     write_atomically(path, source.encode("ascii"))

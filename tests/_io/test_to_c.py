@@ -97,3 +97,42 @@ def test_prefix_must_be_an_identifier(tmp_path, name):
     with pytest.raises(ValueError, match="name must be ASCII"):
         MLP([2, 2]).to_c(tmp_path / "net.c", name=name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("language", [["-xc"], ["-xc++", "-std=c++11"]], ids=["C", "C++"])
+def test_the_file_may_be_included_again_and_in_cpp(build, tmp_path, language):
+    nets = [trained(activation, *ending) for activation in ("gelu", "leaky_relu") for ending in ENDINGS]
+    source = ""
+    for name, net in {f"net{number}": net for number, net in enumerate(nets)}.items():
+        net.to_c(tmp_path / f"{name}.c", name=name)
+        twice = f'#include "{name}.c"\n' * 2
+        source += f"#define {name}_DECLARATIONS_ONLY\n{twice}#undef {name}_DECLARATIONS_ONLY\n{twice}"
+    (tmp_path / "all.c").write_text(source)
+    flags = [*(STRICT if language == ["-xc"] else STRICT[1:]), *language, "-shared", "-fPIC"]
+    subprocess.run([build.compiler, *flags, "all.c", "-o", "all.so", "-lm"], cwd=tmp_path, check=True)
+    library, X = ctypes.CDLL(str(tmp_path / "all.so")), raw_rows().astype(np.float32)
+    for number, net in enumerate(nets):
+        assert_matches(predict(library, f"net{number}", X, results(net, X)), results(net, X))
+
+
+def test_a_second_network_of_the_same_name_is_not_skipped(build, tmp_path):
+    for seed in (0, 1):
+        MLP([2, 2], seed=seed).to_c(tmp_path / f"{seed}.c")
+    (tmp_path / "all.c").write_text('#include "0.c"\n#include "1.c"\n')
+    done = subprocess.run([build.compiler, "-c", "all.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert "redefinition" in done.stderr
+
+
+def test_what_is_not_finite_has_no_class(build):
+    nets = {
+        "many": MLP([2, 4, 3], activation="tanh", seed=0),
+        "two": MLP([2, 4, 1], output="sigmoid", seed=0),
+        "steep": MLP.from_weights(
+            [np.full((2, 2), 1e30, "float32")], [np.zeros(2, "float32")], output="softmax"
+        ),
+    }
+    library = build(nets)
+    for name in nets:
+        for value in (np.nan, np.inf, -np.inf):
+            assert library[f"{name}_classify"](np.float32([1, value]).ctypes) == -1
+    assert library.steep_classify(np.float32([1, 1e30]).ctypes) == -1
