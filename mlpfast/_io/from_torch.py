@@ -12,6 +12,8 @@ with needs_extra("torch"):
     import torch
     from torch import nn
 
+_CALLED = ("__call__", "_call_impl", "forward", "__iter__")  # on the way from a call to the layers
+
 
 def _array(tensor: Any) -> Array:
     if tensor.dtype not in (torch.float32, torch.float64):
@@ -78,13 +80,14 @@ _LAYERS: dict[type, Callable[[Chain, Any], None]] = {
 
 
 def _add(chain: Chain, module: Any, path: tuple[str, ...]) -> None:
-    kind = plain_kind(module, (nn.Sequential, *_LAYERS), ("forward", "__call__"))
+    kind = plain_kind(module, (nn.Sequential, *_LAYERS), _CALLED)
     place = f"layer {'.'.join(path)!r}" if path else "the module"
     with importing(f"{place} ({type(module).__name__})"):
-        if kind is None:
+        # A mixin can replace a method of Module from behind `kind`.
+        if kind is None or any(getattr(type(module), m, None) is not getattr(kind, m, None) for m in _CALLED):
             raise ValueError(
                 f"from_torch takes a Sequential of {', '.join(known.__name__ for known in _LAYERS)}. For a "
-                "module with its own forward, use torch.onnx.export and MLP.from_onnx"
+                "module with its own forward or __iter__, use torch.onnx.export and MLP.from_onnx"
             )
         if module._forward_hooks or module._forward_pre_hooks:
             raise ValueError("it has forward hooks, which may change its result; remove them first")
@@ -101,6 +104,8 @@ def _add(chain: Chain, module: Any, path: tuple[str, ...]) -> None:
 def read(module: object) -> Chain:
     if not isinstance(module, nn.Module):
         raise TypeError(mismatch("module", "a torch.nn.Sequential", module))
+    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+        raise ValueError("cannot import under global forward hooks, which may change any result; remove them")
     chain = Chain()
     _add(chain, module, ())
     return chain

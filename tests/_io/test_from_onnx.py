@@ -17,7 +17,7 @@ CONSTANTS = {"W": RANDOM.normal(size=(4, 4)), "b": RANDOM.normal(size=4), "by_ro
 
 def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
     model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> net ({inputs}) => ({outputs}) {{ {body} }}'
+        f'<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]> net ({inputs}) => ({outputs}) {{ {body} }}'
     )
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(values.astype(np.float32), name) for name, values in CONSTANTS.items()
@@ -97,3 +97,34 @@ def test_mutated_files_import_or_get_a_value_error(tmp_path):
         except ValueError:
             refused += 1
     assert refused > 100  # ONNX has no checksum, so a flip in a weight goes through
+
+
+ARGMAX = "i = ArgMax<axis = 1, keepdims = 0>(z)"
+CUT = "p = Sigmoid(z) c = ai.onnx.ml.Binarizer<threshold = 0.5>(p) i = Cast<to = 7>(c)"
+
+
+@pytest.mark.parametrize(
+    ("body", "node"),
+    [
+        (f"{ARGMAX} y = Cast<to = 9>(i)", "Cast"),
+        (f"{ARGMAX} y = Cast<to = 8>(i)", "Cast"),
+        (f"{ARGMAX} t = Cast<to = 9>(i) j = Cast<to = 7>(t) y = Gather(b, j)", "Cast"),
+        (f"{ARGMAX} k = Gather(b, i) y = Cast<to = 8>(k)", "Cast"),
+        (f"{CUT} y = Gather(b, i)", "Gather"),
+        (f"{CUT} y = ai.onnx.ml.ArrayFeatureExtractor(b, i)", "ArrayFeatureExtractor"),
+        ("p = Sigmoid(z) d = Cast<to = 11>(p) y = ArgMax<axis = 1>(d)", "ArgMax"),
+    ],
+)
+def test_labels_that_a_network_would_not_give_are_refused(body, node):
+    with pytest.raises(ValueError, match=rf"cannot import node \d \({node}"):
+        MLP.from_onnx(graph(f"z = MatMul(x, W) {body}"))
+
+
+@pytest.mark.parametrize(
+    ("body", "output"),
+    [(f"{ARGMAX} y = Cast<to = 6>(i)", "int32[n] y"), (f"{CUT} y = Cast<to = 9>(i)", "bool[n, 4] y")],
+)
+def test_a_cast_that_keeps_the_labels_is_imported(body, output):
+    model = graph(f"z = MatMul(x, W) {body}", output)
+    expected = onnx_session(model.SerializeToString()).run(None, {"x": X})[0]
+    assert np.array_equal(MLP.from_onnx(model).predict(X), expected)

@@ -173,3 +173,35 @@ def test_output_never_drops_the_source_s_own():
         MLP.from_torch(nn.Sequential(nn.Linear(16, 2), nn.Softmax(1)), output="identity")
     bounded = nn.Sequential(nn.Linear(16, 2), nn.Sigmoid())
     assert_matches(MLP.from_torch(bounded, output="identity").predict(ROWS), source(bounded, ROWS))
+
+
+class Backwards(nn.Sequential):
+    def __iter__(self):
+        return reversed(self._modules.values())
+
+
+class Negating(nn.Module):
+    def __call__(self, x):
+        return -super().__call__(x)
+
+
+class Negated(nn.Sequential, Negating):
+    pass
+
+
+class Intercepted(nn.Sequential):
+    def _call_impl(self, x):
+        return -super()._call_impl(x)
+
+
+@pytest.mark.parametrize("kind", [Backwards, Negated, Intercepted])
+def test_a_sequential_that_runs_in_its_own_way_is_refused(kind):
+    with pytest.raises(ValueError, match=f"cannot import.*{kind.__name__}"):
+        MLP.from_torch(nn.Sequential(kind(nn.Linear(4, 4), nn.ReLU())))
+
+
+@pytest.mark.parametrize("register", ["register_module_forward_hook", "register_module_forward_pre_hook"])
+def test_global_hooks_are_refused(register):
+    hook = getattr(nn.modules.module, register)(lambda *_: torch.ones(4))
+    with hook, pytest.raises(ValueError, match="global forward hooks"):
+        MLP.from_torch(nn.Sequential(nn.Linear(4, 4)))

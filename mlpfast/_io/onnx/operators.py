@@ -129,10 +129,19 @@ def _scaler(attributes: Attributes, x: Flow) -> Flow:
     return x.affine(x.by_column(offset), x.by_column(scale))
 
 
+def _cast_label(attributes: Attributes, x: Flow) -> Flow:
+    labels = np.arange(2 if x.step.applies("sigmoid") else x.width) if x.classes is None else x.classes
+    cast = ON_CONSTANTS["Cast"](attributes, labels)
+    # NumPy's cast to ONNX's strings leaves numbers as they are.
+    if (cast.dtype == object) != (labels.dtype == object) or not np.array_equal(cast, labels):
+        raise ValueError(
+            f"it changes the labels, by making them {TensorProto.DataType.Name(attributes['to'])}"
+        )
+    return x if x.classes is None else replace(x, classes=cast)
+
+
 def _cast(attributes: Attributes, x: Flow) -> Flow:
     to = attributes["to"]
-    if x.is_label:
-        return x if x.classes is None else replace(x, classes=ON_CONSTANTS["Cast"](attributes, x.classes))
     if to not in (TensorProto.FLOAT, TensorProto.DOUBLE):
         raise ValueError(f"it rounds to {TensorProto.DataType.Name(to)}")
     return x.then("widen") if to == TensorProto.DOUBLE else x
@@ -196,7 +205,8 @@ def _concat(attributes: Attributes, *parts: Any) -> Flow:
 
 def _argmax(attributes: Attributes, x: Flow) -> Flow:
     x.require_examples_along(attributes.get("axis", 0))
-    if attributes.get("select_last_index") or x.step.applies("sigmoid") or x.step.applies("exp"):
+    last = next(step for step in x.step.history() if step.kind != "widen")
+    if attributes.get("select_last_index") or last.applies("sigmoid") or last.applies("exp"):
         raise ValueError("mlpfast picks the first largest of a softmax or of logits, and nothing else")
     return replace(x, is_label=True)
 
@@ -210,6 +220,8 @@ def _binarizer(attributes: Attributes, x: Flow) -> Flow:
 def _look_up(_: Attributes, classes: Any, x: Flow) -> Flow:
     if isinstance(classes, Flow) or not x.is_label or x.classes is not None:
         raise ValueError("it picks columns, where a network only looks up its label")
+    if x.step.applies("sigmoid") and x.width > 1:
+        raise ValueError("it renames the zeros and ones of several labels, which mlpfast leaves as they are")
     return replace(x, classes=classes)
 
 
@@ -220,7 +232,7 @@ def _zipmap(attributes: Attributes, x: Flow) -> Flow:
 
 ON_LABELS: dict[str, Callable[..., Flow]] = {
     "Identity": lambda _, x: x,
-    "Cast": _cast,
+    "Cast": _cast_label,
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda _, x, *__: x),
     "Gather": _look_up,
     "ai.onnx.ml.ArrayFeatureExtractor": _look_up,
