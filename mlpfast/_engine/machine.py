@@ -29,10 +29,19 @@ def _read(path: str) -> str:
 
 @functools.cache
 def _quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """The tightest CPU limit, in cores, of this process's control groups."""
-    limits = [_read(f"{root}/cpu/cpu.cfs_quota_us") + " " + _read(f"{root}/cpu/cpu.cfs_period_us")]
-    groups = ("\n" + _read(membership)).partition("\n0::")[2].partition("\n")[0].split("/")
-    limits += [_read("/".join([root, *groups[:depth], "cpu.max"])) for depth in range(len(groups) + 1)]
+    """The tightest CPU limit, in cores, of this process's control groups and those above them."""
+    limits = []
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        names = group.split("/")
+        for part in ("/".join(names[: depth + 1]) for depth in range(len(names))):
+            if not controllers:  # version 2
+                limits.append(_read(f"{root}{part}/cpu.max"))
+            elif "cpu" in controllers.split(","):
+                for folder in (f"{root}/cpu{part}", f"{root}/{controllers}{part}"):
+                    limits.append(
+                        f"{_read(f'{folder}/cpu.cfs_quota_us')} {_read(f'{folder}/cpu.cfs_period_us')}"
+                    )
     pairs = [pair for pair in map(str.split, limits) if len(pair) == 2 and pair[0].isdigit()]
     return min((math.ceil(int(time) / int(period)) for time, period in pairs), default=MOST_THREADS)
 

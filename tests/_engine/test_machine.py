@@ -55,10 +55,14 @@ def test_cores_follow_affinity_and_quota(quota, cores, monkeypatch):
         ({"pod/cpu.max": "300000 100000\n", "pod/job/cpu.max": "800000 100000\n", "other/cpu.max": "1 1"}, 3),
         ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, machine.MOST_THREADS),
+        ({"cpu/batch/task/cpu.cfs_quota_us": "5\n", "cpu/batch/task/cpu.cfs_period_us": "1\n"}, 5),
+        ({"cpu,cpuacct/batch/cpu.cfs_quota_us": "6\n", "cpu,cpuacct/batch/cpu.cfs_period_us": "1\n"}, 6),
+        ({"cpu/other/cpu.cfs_quota_us": "1\n", "cpu/other/cpu.cfs_period_us": "1\n"}, machine.MOST_THREADS),
     ],
 )
 def test_the_tightest_control_group_sets_the_quota(files, cores, tmp_path):
-    for name, text in {**files, "membership": "1:cpu:/\n0::/pod/job\n"}.items():
+    membership = "2:cpuset:/other\n1:cpu,cpuacct:/batch/task\n0::/pod/job\n"
+    for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert machine._quota(str(tmp_path), str(tmp_path / "membership")) == cores
