@@ -15,6 +15,7 @@ typedef struct {
     mlp_dataset data;
     mlp_steps steps;
     mlp_optimizer optimizer;
+    mlp_float_mode callers_mode;
     atomic_bool failed;
 } training;
 
@@ -179,7 +180,10 @@ static mlp_status run_step(phase *next) {
     double work = 0;
     for (next->rows_before = 0; next->rows_before < count; next->rows_before += space->micro_batch) {
         if (work > WORK_BETWEEN_ASKING) {
-            if (steps->interrupted && steps->interrupted(steps->context)) return MLP_INTERRUPTED;
+            mlp_set_float_mode(next->run->callers_mode); /* the callback runs the caller's code */
+            const bool stops = steps->interrupted && steps->interrupted(steps->context);
+            mlp_flush_denormals();
+            if (stops) return MLP_INTERRUPTED;
             work = 0;
         }
         run_micro_batch(next);
@@ -194,7 +198,8 @@ static mlp_status run_step(phase *next) {
 mlp_status mlp_train(mlp_workspace *space, mlp_optimizer *optimizer, const mlp_dataset *data,
                      const mlp_steps *steps) {
     const mlp_float_mode mode = mlp_flush_denormals();
-    training run = {.space = space, .data = *data, .steps = *steps, .optimizer = *optimizer};
+    training run = {
+        .space = space, .data = *data, .steps = *steps, .optimizer = *optimizer, .callers_mode = mode};
     phase next = {.run = &run, .broadcasts = space->broadcasts};
     mlp_status status = MLP_OK;
     while (status == MLP_OK && next.step * space->batch < steps->count) status = run_step(&next);

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,3 +74,17 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step_and_no_lock(options):
             else:
                 break
     assert moment > 100
+
+
+def test_a_signal_handler_within_a_long_step_keeps_denormal_numbers():
+    """A timer on the CPU time used cannot fail to ring, however busy the machine is."""
+    least, products = [5e-324], []
+    net, rows = mlpfast.MLP([8, 1024, 1024, 2], threads=1, seed=0), np.ones((8192, 8), np.float32)
+    before = signal.signal(signal.SIGVTALRM, lambda *_: products.append(least[0] * 2))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.002, 0.002)
+    try:
+        net.fit(rows, np.arange(len(rows)) % 2, epochs=1, batch_size=len(rows))
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert set(products) == {1e-323}
