@@ -1,6 +1,7 @@
 /* Our own copy of OpenBLAS. It is loaded by path and kept local, so that it never binds to, or changes the
  * threads of, a copy that NumPy or SciPy uses. It runs on one thread, called from our pool: two spinning
  * pools would fight for the cores. */
+#define _GNU_SOURCE
 #include "blas.h"
 
 #include <dlfcn.h>
@@ -35,9 +36,18 @@ static void close_gate(void) {
 static void open_gate(void) { closings--; }
 static void reset_gate(void) { running = closings = 0; }
 
+/* RTLD_LOCAL hides the library's symbols from others, but its own calls would still go to a global OpenBLAS
+ * first: on Arm, the kernels' names have no prefix. A sanitizer's runtime aborts at RTLD_DEEPBIND. */
+static int own_symbols_first(void) {
+#ifdef RTLD_DEEPBIND
+    if (!dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path")) return RTLD_DEEPBIND;
+#endif
+    return 0;
+}
+
 const char *mlp_load_blas(const char *path) {
     if (sgemm) return NULL;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | own_symbols_first());
     if (!library) return dlerror();
     /* Not openblas_set_num_threads: it calls this one by name, and could reach another copy's. */
     void (*set_threads)(int) = dlsym(library, "scipy_goto_set_num_threads");
