@@ -1,6 +1,7 @@
-"""The one error for an optional package that is not installed."""
+"""The errors for an optional package that is missing or too old."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 # For each extra, the modules that it brings and their packages.
@@ -28,3 +29,11 @@ def needs_extra(extra: str) -> Iterator[None]:
             "mlpfast's checkout",
             name=error.name,
         ) from error
+
+
+def require_recent_sklearn(version: str) -> None:
+    """Before 1.7 its estimators had other parameters, in another order."""
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (1, 7):
+        raise ImportError(
+            f"this needs scikit-learn 1.7 or later, got {version}: run `pip install -U scikit-learn`"
+        )

@@ -191,7 +191,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _resumed_network(self, data: Dataset) -> Network:
         network = old = self._network
-        if network is None or not network.holds(self.coefs_, self.intercepts_, self._settings()):
+        if (
+            network is None
+            or network.is_stale()
+            or not network.holds(self.coefs_, self.intercepts_, self._settings())
+        ):
             network = self._adopt(Network.copied(self.coefs_, self.intercepts_, self._settings()))
             if old is not None:
                 network.load_train_state(*old.saved_train_state())
@@ -250,6 +254,9 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return network.stand_in(self.coefs_, self.intercepts_, self._settings())
 
     def _predict(self, network: Network, X: Any, kind: int) -> Array:
+        # Asking joblib, let alone copying the weights, would be much of the time for one row.
+        if getattr(X, "shape", ())[:1] != (1,) and network.is_stale():
+            network = network.stand_in(*network.lists(), network.settings)
         out = None
         if type(X) is np.ndarray and X.ndim == 2 and len(X) and "feature_names_in_" not in self.__dict__:
             # The engine declines whatever is amiss, and scikit-learn's validation then words the error.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,7 +45,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     - dropout: the share of hidden units dropped at each step of sgd or adam.
     - class_weight: "balanced" or a dict from label to weight. It multiplies `sample_weight`.
-    - n_jobs: the most threads to use. None and -1 mean all usable cores.
+    - n_jobs: the most threads to use. -1 means all usable cores, as does None unless joblib sets a count.
     - `X_val` and `y_val` in `fit`: your own validation set for `early_stopping`.
     """
 
@@ -96,8 +97,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             return self.classes_.take(chosen.ravel(), mode="clip")  # a fit may have seen one class alone
         if not self._sparse_labels:
             return chosen.astype(np.int64)
-        container = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        return container(chosen, dtype=np.int64)
+        wants_array = get_config().get("sparse_interface") == "sparray"  # a key since scikit-learn 1.9
+        return (sparse.csr_array if wants_array else sparse.csr_matrix)(chosen, dtype=np.int64)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities (n, classes) in the order of `classes_`, or (n, labels) for multilabel."""
@@ -108,6 +109,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
         """The logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X)))
+
+    @property
+    def _label_binarizer(self) -> SimpleNamespace:
+        """As much of scikit-learn's as skl2onnx reads."""
+        kinds = "multiclass" if self.out_activation_ == "softmax" else "multilabel-indicator"
+        return SimpleNamespace(y_type_="binary" if self.n_outputs_ == 1 else kinds)
 
     def _read_targets(self, y: Any, fresh: bool, incremental: bool) -> Targets:
         if fresh:

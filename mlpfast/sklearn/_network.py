@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import is_
 from typing import Any, TypeAlias
 
+import joblib
 import numpy as np
 
 from .._architecture import Architecture
@@ -18,6 +19,11 @@ OUTPUTS = {"softmax": "softmax", "logistic": "sigmoid", "identity": "identity", 
 
 # The estimator's activation, out_activation_, dropout and n_jobs.
 Settings: TypeAlias = tuple[str, str, float, int | None]
+
+
+def _jobs(n_jobs: int | None) -> int | None:
+    """None leaves it to `joblib.parallel_config`, whose hints would turn "not set" into 1."""
+    return n_jobs or joblib.parallel.get_active_backend(prefer=None, require=None)[1]
 
 
 def _threads(n_jobs: int | None) -> int | None:
@@ -57,7 +63,8 @@ class Network:
         hidden = ACTIVATIONS[choice("activation", activation, ACTIVATIONS)]
         output = OUTPUTS[choice("out_activation_", out_activation, OUTPUTS)]
         architecture = Architecture.checked(sizes, hidden, dropout, output, dtype)
-        self.model = Model(architecture, seed=0, threads=_threads(n_jobs))
+        self._jobs = _jobs(n_jobs)
+        self.model = Model(architecture, seed=0, threads=_threads(self._jobs))
         self.sizes, self.dtype = list(sizes), dtype
         self.arrays = self.views(self.model.engine.parameters)
         self._stand_in: Network | None = None
@@ -73,7 +80,11 @@ class Network:
         """A network with these values: `spare` if it is of the right kind, else a new one."""
         sizes, arrays = _read_layers(coefs, intercepts)
         dtype = np.dtype(np.float32 if all(values.dtype == np.float32 for values in arrays) else np.float64)
-        if spare is None or (spare.sizes, spare.dtype, spare.settings) != (sizes, dtype, settings):
+        if (
+            spare is None
+            or (spare.sizes, spare.dtype, spare.settings) != (sizes, dtype, settings)
+            or spare.is_stale()
+        ):
             spare = cls(sizes, dtype, settings)
         for view, values in zip(spare.arrays, arrays, strict=True):
             view[...] = values
@@ -93,6 +104,10 @@ class Network:
         return (
             settings == self.settings and len(given) == len(self.arrays) and all(map(is_, given, self.arrays))
         )
+
+    def is_stale(self) -> bool:
+        """Whether joblib now asks for other threads than this network was made with."""
+        return self._jobs != _jobs(self.settings[-1])
 
     def stand_in(self, coefs: Sequence[Any], intercepts: Sequence[Any], settings: Settings) -> "Network":
         self._stand_in = stand_in = Network.copied(coefs, intercepts, settings, self._stand_in)

@@ -21,7 +21,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     It adds:
 
     - dropout: the share of hidden units dropped at each step of sgd or adam.
-    - n_jobs: the most threads to use. None and -1 mean all usable cores.
+    - n_jobs: the most threads to use. -1 means all usable cores, as does None unless joblib sets a count.
     - `X_val` and `y_val` in `fit`: your own validation set for `early_stopping`.
     """
 

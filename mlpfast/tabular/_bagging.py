@@ -77,9 +77,11 @@ def _train_members(
     work: Work, random: np.random.Generator, n_jobs: int | None, deadline: float, progress: bool
 ) -> list[tuple[Model, Array]]:
     """Recipe by recipe, fold by fold."""
-    backend, configured = joblib.parallel.get_active_backend(prefer="threads")
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
     if n_jobs is None:
-        n_jobs = default_threads() if getattr(backend, "uses_threads", False) else configured or -1
+        # Under a hint, joblib reports 1 whatever was configured.
+        _, configured = joblib.parallel.get_active_backend(prefer=None, require=None)
+        n_jobs = configured or (default_threads() if getattr(backend, "uses_threads", False) else -1)
     jobs = [(recipe, fold) for recipe in RECIPES for fold in range(work.targets.folds.max() + 1)]
     costs = np.array([count_parameters(tuple(work.sizes(recipe))) for recipe, _ in jobs])
     workers = min(backend.effective_n_jobs(n_jobs), len(jobs))

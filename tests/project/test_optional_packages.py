@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -22,3 +23,16 @@ MLP([2, 2]).{call}(sys.argv[1])
     error = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True).stderr
     assert f'pip install ".[{extra}]"' in error.splitlines()[-1]
     assert "mlp_predict" in (tmp_path / "net").read_text()
+
+
+@pytest.mark.parametrize("package", ["sklearn", "tabular"])
+@pytest.mark.parametrize(("version", "refused"), [("1.6.1", True), ("1.7.0rc1", False), ("1.10.dev0", False)])
+def test_an_old_scikit_learn_is_refused_at_import(package, version, refused, monkeypatch):
+    module = importlib.import_module(f"mlpfast.{package}")
+    monkeypatch.setattr("sklearn.__version__", version)
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path[:])
+    if refused:
+        with pytest.raises(ImportError, match=r"1\.7 or later, got 1\.6\.1"):
+            importlib.reload(module)
+    else:
+        assert importlib.reload(module) is module

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
 from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -19,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import compute_sample_weight
 
+from mlpfast._model import Model
 from mlpfast.sklearn import MLPClassifier, MLPRegressor, _stochastic
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -256,3 +258,29 @@ def test_lbfgs_does_not_take_the_short_steps_after_an_overflow_for_convergence(d
     with pytest.warns(ConvergenceWarning):
         model.fit((100 * rows).astype(dtype), counts)
     assert model.loss_ < 1e5  # SciPy first stops at 526,400
+
+
+def test_sparse_labels_need_no_setting_that_older_scikit_learns_lack(monkeypatch):
+    monkeypatch.setattr("mlpfast.sklearn._classifier.get_config", dict)
+    assert type(classifier().fit(X, csr_matrix(np.eye(3)[y])).predict(X)) is csr_matrix
+
+
+def test_n_jobs_of_none_follows_joblib(monkeypatch):
+    asked, predict = [], Model.predict
+
+    def spy(model, *arguments):
+        asked.append(model.asked_threads)
+        return predict(model, *arguments)
+
+    monkeypatch.setattr(Model, "predict", spy)
+    outside = classifier().fit(X, y)
+    expected = outside.predict_proba(X.tolist())
+    with joblib.parallel_config(n_jobs=1):
+        inside, own = classifier().fit(X, y), classifier(n_jobs=2).fit(X, y)
+        assert_allclose(outside.predict_proba(X.tolist()), expected)
+        outside.partial_fit(X, y)
+    inside.predict(X.tolist())
+    assert asked == [None, 1, None]
+    with joblib.parallel_config(prefer="threads"):
+        hinted = classifier().fit(X, y)
+    assert [m._network.model.asked_threads for m in (inside, outside, own, hinted)] == [1, 1, 2, None]

@@ -6,6 +6,7 @@ import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -230,3 +231,21 @@ def test_a_missing_scikit_learn_names_the_extra():
         'pip install ".[tabular]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("config", "own", "jobs"),
+    [
+        ({"n_jobs": 1}, None, 1),
+        ({"n_jobs": 2, "backend": "threading"}, None, 2),
+        ({"n_jobs": 1}, 2, 2),
+        ({"prefer": "threads"}, None, 3),
+    ],
+)
+def test_n_jobs_of_none_follows_joblib(config, own, jobs, monkeypatch):
+    asked, parallel = [], joblib.Parallel
+    monkeypatch.setattr(_bagging, "default_threads", lambda: 3)
+    monkeypatch.setattr(joblib, "Parallel", lambda n, **options: asked.append(n) or parallel(n, **options))
+    with joblib.parallel_config(**config):
+        TabularRegressor(**QUICK, n_jobs=own).fit(*make_friedman1(40, random_state=0))
+    assert asked == [jobs]
