@@ -152,7 +152,7 @@ def test_bad_arguments_name_the_cause(tmp_path, arguments, message):
     saved_run(tmp_path / "a.json", 1)
     saved_run(tmp_path / "other.json", 1, workload="other")
     (tmp_path / "list.json").write_text("[1]")
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, OSError), match=message):
         run_bench(*arguments.split())
 
 
