@@ -140,7 +140,8 @@ def test_saved_runs_are_drawn(tmp_path):
         ("--isa sse9", "this CPU runs"),
         ("--threads 0", "at least 1"),
         ("--workloads cifar", "choose from mnist"),
-        ("--output missing/run.json", "folder that exists"),
+        ("--output missing/run.json", "missing does not exist"),
+        ("--output a.json", "--force"),
         ("--chart c.png", "--compare"),
         ("--compare a.json --threads 2", "no option but"),
         ("--compare a.json list.json", "list.json is not a run"),
@@ -151,7 +152,7 @@ def test_bad_arguments_name_the_cause(tmp_path, arguments, message):
     saved_run(tmp_path / "a.json", 1)
     saved_run(tmp_path / "other.json", 1, workload="other")
     (tmp_path / "list.json").write_text("[1]")
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, OSError), match=message):
         run_bench(*arguments.split())
 
 
