@@ -32,7 +32,13 @@ def borehole(u: Array) -> Array:
     low = np.array([0.05, 100, 63070, 990, 63.1, 700, 1120, 9855])
     high = np.array([0.15, 50000, 115600, 1110, 116, 820, 1680, 12045])
     rw, r, tu, hu, tl, hl, length, kw = (low + (high - low) * u).T
-    return 2 * np.pi * tu * (hu - hl) / (np.log(r / rw) + 2 * length * tu / (rw**2 * kw) + np.log(r / rw) * tu / tl)
+    return (
+        2
+        * np.pi
+        * tu
+        * (hu - hl)
+        / (np.log(r / rw) + 2 * length * tu / (rw**2 * kw) + np.log(r / rw) * tu / tl)
+    )
 
 
 def ishigami(u: Array) -> Array:
@@ -52,13 +58,19 @@ def oscillator(u: Array) -> Array:
 
 # Each function's number of inputs, which are uniform in [0, 1].
 FUNCTIONS: dict[str, tuple[int, Callable[[Array], Array]]] = {
-    "friedman": (10, lambda u: 10 * np.sin(np.pi * u[:, 0] * u[:, 1]) + 20 * (u[:, 2] - 0.5) ** 2 + u[:, 3:5] @ [10, 5]),
+    "friedman": (
+        10,
+        lambda u: 10 * np.sin(np.pi * u[:, 0] * u[:, 1]) + 20 * (u[:, 2] - 0.5) ** 2 + u[:, 3:5] @ [10, 5],
+    ),
     "borehole": (8, borehole),
     "wave": (1, lambda u: np.sin(12 * u[:, 0]) * u[:, 0]),
     "peak": (5, lambda u: np.exp(-4 * ((u - 0.4) ** 2).sum(1))),
     "robot-arm": (6, robot_arm),
     "ishigami": (3, ishigami),
-    "impedance": (4, lambda u: np.hypot(u[:, 0], (1 + 6 * u[:, 1]) * u[:, 2] - 1 / ((1 + 6 * u[:, 1]) * (0.2 + u[:, 3])))),
+    "impedance": (
+        4,
+        lambda u: np.hypot(u[:, 0], (1 + 6 * u[:, 1]) * u[:, 2] - 1 / ((1 + 6 * u[:, 1]) * (0.2 + u[:, 3]))),
+    ),
     "rosenbrock": (4, lambda u: (100 * (4 * u[:, 1:] - 2 - (4 * u[:, :-1] - 2) ** 2) ** 2).sum(1)),
     "ripple": (2, lambda u: np.cos(9 * np.hypot(*(u - 0.3).T))),
     "oscillator": (3, oscillator),

@@ -1,4 +1,4 @@
-"""The test error of a bare `fit`, over that of PyTorch with its own start and default Adam for the same steps.
+"""The test error of a bare `fit`, over PyTorch's with its own start and default Adam for the same steps.
 
 python -m benchmarks.defaults tuning      # the problems that the defaults were chosen on
 python -m benchmarks.defaults held-out    # never choose anything by these
@@ -79,7 +79,9 @@ def main() -> None:
             ratios.setdefault(kind, []).append(ours / theirs)
         hidden = "-".join(map(str, problem.hidden))
         rows.append((problem.name, hidden, f"{ours:.4g}", f"{theirs:.4g}", f"{ours / theirs:.2f}"))
-    summary = [(kind, len(each), f"{geometric_mean(each):.2f}", f"{max(each):.2f}") for kind, each in ratios.items()]
+    summary = [
+        (kind, len(each), f"{geometric_mean(each):.2f}", f"{max(each):.2f}") for kind, each in ratios.items()
+    ]
     print(format_table(rows, text_columns=2, markdown=True), end="\n\n")
     print(format_table([("Kind", "Problems", "Geometric mean", "Worst"), *summary], markdown=True))
 

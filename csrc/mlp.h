@@ -127,8 +127,8 @@ typedef enum {
     MLP_COPY_AS_F64
 } mlp_scan_kind;
 
-/* One pass over the scaled values of the listed rows (NULL: the first `count`), with the network's kernels and
- * threads. */
+/* One pass over the scaled values of the listed rows (NULL: the first `count`), with the network's kernels
+ * and threads. */
 mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const mlp_input_matrix *x,
                     const mlp_scaling *scaling, const int64_t *rows, int64_t count);
 

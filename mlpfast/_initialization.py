@@ -11,8 +11,18 @@ BIAS_SIZE = 1.5
 RECTIFIERS = ("relu", "leaky_relu", "gelu", "silu")
 
 
+def _orthogonal(random: np.random.Generator, rows: int, columns: int) -> Array:
+    """Random rows and columns of a Hartley matrix, with random signs: variance 1, and no QR to pay for."""
+    size = max(rows, columns)
+    angles = 2 * np.pi * np.arange(size) / size
+    places = np.outer(random.permutation(size)[:rows], random.permutation(size)[:columns]) % size
+    values = (np.cos(angles) + np.sin(angles)).astype(np.float32)[places]
+    values *= np.float32(random.choice([-1, 1], (rows, 1)))
+    return np.asarray(values * np.float32(random.choice([-1, 1], columns)))
+
+
 def draw_parameters(ops: list[Op], weights: list[Array], biases: list[Array], seed: int) -> None:
-    """Uniform weights of variance `gain / inputs`, mirrored across each rectifier.
+    """Weights of variance `gain / inputs`, mirrored across each rectifier.
 
     Half of a rectifier's units get the negated weights of the other half, and the next layer subtracts the
     halves. The network then starts nearly linear: smooth, and with a signal that survives any depth. This is
@@ -22,12 +32,15 @@ def draw_parameters(ops: list[Op], weights: list[Array], biases: list[Array], se
     for op, matrix, vector in zip(ops, weights, biases, strict=True):
         mirrors = op.activation in RECTIFIERS
         gain = 2.0 if mirrors else 1.0
+        rows, columns = -(-op.outputs // (1 + mirrors)), -(-op.inputs // (1 + mirrored))
         if op is ops[0]:  # small weights make smoother functions, but a deep network needs the whole signal
             gain = min(gain, FIRST_GAIN * max(1, (len(ops) - 1) / SHALLOW_LAYERS) ** 2)
-        values = (2 * random.random(matrix.shape, np.float32) - 1) * (3 * gain / op.inputs) ** 0.5
-        for halves in [values] * mirrors + [values.T] * mirrored:
-            half = len(halves) // 2
-            halves[half : 2 * half] = -halves[:half]
-        matrix[...], mirrored = values, mirrors
+        if op is ops[0] or op is ops[-1]:
+            block = (2 * random.random((rows, columns), np.float32) - 1) * 3**0.5
+        else:
+            block = _orthogonal(random, rows, columns)
+        matrix[:rows, :columns] = block * (gain / op.inputs) ** 0.5
+        matrix[:rows, columns:] = -matrix[:rows, : op.inputs - columns]
+        matrix[rows:], mirrored = -matrix[: op.outputs - rows], mirrors
         if op is not ops[-1]:
             vector[...] = random.uniform(-BIAS_SIZE, BIAS_SIZE, op.outputs) / op.inputs**0.5

@@ -19,7 +19,7 @@ from ._settings import Adam, Optimizer
 ABSURD_WEIGHT = 1e6
 
 
-def despite_ctrl_c(change: Callable[..., object], *arguments: Any) -> None:
+def despite_ctrl_c(change: Callable[..., None], *arguments: Any) -> None:
     """Never leave the change half made. Making it twice must do no harm."""
     try:
         change(*arguments)

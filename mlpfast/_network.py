@@ -33,8 +33,8 @@ class MLP:
       or a list with one for each hidden layer.
     - output: "softmax" (classes), "sigmoid" (binary, multilabel), "identity" (regression) or "exp" (counts).
     - dropout: the share of hidden units dropped in training, or a list with one for each hidden layer.
-    - standardize: whether the first fit scales inputs and regression targets. "auto" does so if they are far
-      from order one and the weights are still the random start.
+    - standardize: whether training scales inputs and regression targets. "auto" does so if they are far from
+      order one, unless you set the weights that act on them.
     - classes: the labels, in the order of the outputs. By default the first fit finds them.
     - dtype: "float32" or "float64".
     - seed: fixes the random start, the shuffling and the dropout.
@@ -191,7 +191,8 @@ class MLP:
         """Train on from where the network stands, and return it.
 
         - epochs: by default 10, or as many as make 2,000 steps if that is more.
-        - optimizer: `SGD(...)` or `Adam(...)`. By default the current one, which is `Adam()` at first.
+        - optimizer: `SGD(...)` or `Adam(...)`. By default the last one given. Until an optimizer or a
+          schedule is given, Adam at a rate that suits the network, annealed over the call.
         - schedule: `Cosine(warmup)`, `Step(every, factor)`, or a function from this call's progress in [0, 1]
           to a multiplier of the rate.
         - loss: by default the output's own. Regression also takes "absolute", `Huber(delta)`, `Quantile(q)`.

@@ -8,7 +8,6 @@ import numpy as np
 from . import _engine
 from ._checks import Array, mismatch
 from ._data import real_array
-from ._model import despite_ctrl_c
 
 
 class Parameters(Sequence[Array]):
@@ -49,9 +48,10 @@ class Parameters(Sequence[Array]):
         self._write(list(zip(self._views, checked, strict=True)))
 
     def _write(self, pairs: list[tuple[Array, Array]]) -> None:
-        """A prediction on another thread meanwhile is refused, as in a fit, rather than given mixed weights."""
+        """As in a fit, a prediction on another thread is refused rather than given mixed weights."""
         with _engine.Writing(self._network, reentrant=True):
-            despite_ctrl_c(lambda: [np.copyto(*pair) for pair in pairs])
+            for view, values in pairs:
+                view[...] = values
 
     def _checked(self, layer: int, given: Any) -> Array:
         name, view = f"{self._name}[{layer}]", self._views[layer]

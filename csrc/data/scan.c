@@ -28,7 +28,8 @@ static mlp_matrix block_of(const scan *s, int task) {
 /* Returns how many of rows [first, end) it took. */
 static int gather(const scan *s, mlp_matrix to, int64_t first, int64_t end, mlp_range columns) {
     const int count = end - first < s->block_rows ? (int)(end - first) : s->block_rows;
-    s->kernels->gather(to, s->x, s->scaling, (mlp_rows){s->rows ? s->rows + first : NULL, first, count}, columns);
+    s->kernels->gather(to, s->x, s->scaling, (mlp_rows){s->rows ? s->rows + first : NULL, first, count},
+                       columns);
     return count;
 }
 
@@ -51,7 +52,8 @@ static void summarize_columns(const void *message, int task) {
     const ptrdiff_t all = s->x->columns;
     const mlp_range columns = {(int)(all * task / s->tasks), (int)(all * (task + 1) / s->tasks)};
     const int width = columns.end - columns.begin, item = s->kernels->item;
-    const mlp_matrix block = block_of(s, task), origin = {(char *)block.data + s->block_rows * s->stride * item, s->stride};
+    const mlp_matrix block = block_of(s, task),
+                     origin = {(char *)block.data + s->block_rows * s->stride * item, s->stride};
     double *const summary = (double *)s->out + columns.begin;
     for (int j = 0; j < width; j++)
         for (int k = 0; k < 5; k++) summary[k * all + j] = k == 0 ? INFINITY : k == 1 ? -INFINITY : 0;
@@ -88,7 +90,17 @@ static void copy_rows(const void *message, int task) {
 mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const mlp_input_matrix *x,
                     const mlp_scaling *scaling, const int64_t *rows, int64_t count) {
     const bool fits_float = x->type == MLP_F32 || x->item <= 2;
-    const mlp_type type = kind == MLP_COPY_AS_F64 || (kind == MLP_COLUMN_STATISTICS && !fits_float) ? MLP_F64 : MLP_F32;
-    scan s = {.kernels = mlp_kernels_for(net->isa, type), .x = x, .scaling = scaling, .rows = rows, .count = count, .out = out};
-    return run(&s, kind == MLP_COLUMN_STATISTICS ? summarize_columns : kind == MLP_ROW_PEAKS ? find_row_peaks : copy_rows, net->threads);
+    const mlp_type type =
+        kind == MLP_COPY_AS_F64 || (kind == MLP_COLUMN_STATISTICS && !fits_float) ? MLP_F64 : MLP_F32;
+    scan s = {.kernels = mlp_kernels_for(net->isa, type),
+              .x = x,
+              .scaling = scaling,
+              .rows = rows,
+              .count = count,
+              .out = out};
+    return run(&s,
+               kind == MLP_COLUMN_STATISTICS ? summarize_columns
+               : kind == MLP_ROW_PEAKS       ? find_row_peaks
+                                             : copy_rows,
+               net->threads);
 }

@@ -28,11 +28,13 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
                 const char *in = x->data + column * x->column_stride + (rows.first + i) * item;
                 real run[LANES];
 #pragma GCC unroll 1
-                for (int r = 0; r < LANES; r++) run[r] = scaled(element(in + r * item, type), &scaling, column);
+                for (int r = 0; r < LANES; r++)
+                    run[r] = scaled(element(in + r * item, type), &scaling, column);
                 square[c] = vload(run);
             }
             vtranspose(square);
-            for (int r = 0; r < LANES; r++) vstore_upto(at(out, i + r, j - columns.begin), square[r], columns.end - j);
+            for (int r = 0; r < LANES; r++)
+                vstore_upto(at(out, i + r, j - columns.begin), square[r], columns.end - j);
         }
 }
 

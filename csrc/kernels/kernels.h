@@ -148,7 +148,8 @@ typedef struct {
                    const mlp_objective *, const double *factors, double factor, int rows, int columns);
 
     /* Adds x to five rows of doubles: minimum, maximum, sum and sum of squares about `origin`, non-zeros. */
-    void (*summarize_columns)(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows, int columns);
+    void (*summarize_columns)(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows,
+                              int columns);
     /* Each row's largest magnitude, leaving out NaN. */
     void (*row_peaks)(double *out, mlp_matrix x, int rows, int columns);
 

@@ -3,7 +3,8 @@
 #include "common.h"
 
 /* Sums are taken about an origin, which keeps the variance accurate under a large mean. */
-static void summarize_columns(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows, int columns) {
+static void summarize_columns(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows,
+                              int columns) {
     for (int j = 0; j < columns; j += LANES) {
         const vec centre = vload((const real *)origin + j);
         vec low = centre, high = centre, sum = vzero(), squares = vzero(), nonzeros = vzero();
@@ -31,7 +32,8 @@ static void row_peaks(double *out, mlp_matrix x, int rows, int columns) {
         vec peaks[LANES] = {0};
         const int count = mlp_min(LANES, rows - first);
         for (int i = 0; i < count; i++)
-            for (int j = 0; j < columns; j += LANES) peaks[i] = vmax(vabs(vload(at(x, first + i, j))), peaks[i]);
+            for (int j = 0; j < columns; j += LANES)
+                peaks[i] = vmax(vabs(vload(at(x, first + i, j))), peaks[i]);
         const vec folded = vfold(peaks, LANES, true);
         for (int i = 0; i < count; i++) out[first + i] = folded[i];
     }

@@ -10,8 +10,8 @@ from .._engine import Network
 from .inputs import Inputs
 from .statistics import Spreads, Summary
 
-SMALL, LARGE = 0.2, 4.0  # the spreads that are of order one
-FAR_CENTRE = 3.0  # spreads from zero
+SMALL, LARGE = 0.3, 3.0  # the spreads that are of order one
+FAR_CENTRE = 2.0  # spreads from zero
 NORMAL_SPREAD = 1.28  # of a standard normal column
 MANY_ZEROS = 0.25  # of the rows; such a column is not shifted
 FEW_VALUES, FEW_ROWS, GREY_LEVEL = 64, 0.1, 1 / 256  # a pixel with so little ink may have only faint ink
@@ -54,13 +54,18 @@ class Drift:
         return bool(self.evidence.any())
 
 
-def _judge(s: Spreads, values: Array, offset: Array | float, scale: Array | float) -> tuple[Array, Array]:
+def _are_pixels(summary: Summary, offset: Array | float, scale: Array | float) -> bool:
+    return bool(((summary.low >= offset) & ((summary.high - offset) * scale <= 1 + 1e-9)).all())
+
+
+def _judge(
+    s: Spreads, values: Array, offset: Array | float, scale: Array | float, is_pixel: bool
+) -> tuple[Array, Array]:
     """Which columns are of order one once scaled so, and which may yet prove to be, after so few values."""
     centre, spread, peak = abs(s.centre - offset) * scale, s.spread * scale, s.peak * scale
     is_even = (spread >= SMALL) & (spread <= LARGE) & (centre <= FAR_CENTRE * spread)
     # A pixel near the edge is mostly blank, and mostly faint when it is not.
-    is_pixel = (s.low >= offset) & ((s.high - offset) * scale <= 1 + 1e-9)
-    is_even |= is_pixel & (peak >= SMALL) & ((s.share <= 0.5) | (values < FEW_VALUES))
+    is_even |= is_pixel & (np.where((s.share <= 0.5) | (values < FEW_VALUES), peak, spread) >= SMALL / 2)
     is_harmless_constant = (peak == 0) & ((centre == 0) | ((centre >= SMALL) & (centre <= LARGE)))
     is_faint_pixel = is_pixel & (np.where(peak == 0, centre, peak) > GREY_LEVEL)
     return is_even, is_harmless_constant | (is_faint_pixel & ((values < FEW_VALUES) | (s.share < FEW_ROWS)))
@@ -94,7 +99,9 @@ def _refuse_markers(x: Inputs, summary: Summary) -> None:
 
 
 @np.errstate(all="ignore")
-def first_scaling(x: Inputs, rows: Array | None, summary: Summary, forced: bool) -> tuple[Scaling | None, Drift]:
+def first_scaling(
+    x: Inputs, rows: Array | None, summary: Summary, forced: bool
+) -> tuple[Scaling | None, Drift]:
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
     s = Spreads.of(x, rows, summary, np.arange(len(summary.low)), _centres(x, summary))
@@ -102,7 +109,7 @@ def first_scaling(x: Inputs, rows: Array | None, summary: Summary, forced: bool)
     are_z_scores = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
     # As it is; else in units of its largest value, if it runs from zero as bytes of pixels do.
     for unit in [1.0] * (not forced) + [largest] * bool(summary.low.min() == 0 < largest):
-        settled, unproven = _judge(s, values, 0, 1 / unit)
+        settled, unproven = _judge(s, values, 0, 1 / unit, _are_pixels(summary, 0, 1 / unit))
         settled |= are_z_scores & (unit == 1)
         if (settled | unproven).all() and not 0 < max(largest, -summary.low.min()) < SMALL * unit:
             scaling = Scaling(np.zeros_like(values), np.full_like(values, 1 / unit))
@@ -118,7 +125,9 @@ def later_scaling(
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
     before = scaling or Scaling(np.zeros_like(summary.low), np.ones_like(summary.low))
-    offset, scale, evidence, centre = (part.copy() for part in (before.offset, before.scale, drift.evidence, drift.centre))
+    offset, scale, evidence, centre = (
+        part.copy() for part in (before.offset, before.scale, drift.evidence, drift.centre)
+    )
     is_new = (evidence < 0) & ((summary.low != centre) | (summary.high != centre))
     is_large = column_peaks(summary, scaling) > OUTGROWN
     is_large &= ~((summary.variance + (summary.mean - offset) ** 2) * scale**2 < 2)  # z-scores have tails
@@ -129,7 +138,7 @@ def later_scaling(
         centres = np.where(is_new, np.where(afresh, _centres(x, summary), centre), offset)
         s, new = Spreads.of(x, rows, summary, some, centres[some]), is_new[some]
         values = s.share * count + np.where(new, -1 - evidence[some], evidence[some])
-        settled, unproven = _judge(s, values, offset[some], scale[some])
+        settled, unproven = _judge(s, values, offset[some], scale[some], _are_pixels(summary, offset, scale))
         outgrown = ~new & (s.spread * scale[some] > OUTGROWN)
         changes = np.where(new, ~(settled | unproven), outgrown & (values >= EVIDENCE)) & (s.peak > 0)
         offset[some[changes]], scale[some[changes]] = (part[changes] for part in _standardizing(s))

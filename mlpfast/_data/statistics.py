@@ -30,7 +30,9 @@ class Summary:
     @classmethod
     def of(cls, x: Inputs, rows: Array | None, engine: Network) -> "Summary":
         with np.errstate(all="ignore"):
-            low, high, mean, variance, nonzeros = _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
+            low, high, mean, variance, nonzeros = (
+                _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
+            )
         if not np.isfinite(mean).all():
             x.require_finite()
         return cls(low, high, mean, variance, nonzeros / len(x if rows is None else rows))
@@ -68,19 +70,15 @@ def _sample(x: Inputs, rows: Array | None) -> Array:
 
 @dataclass
 class Spreads:
-    """Of each column. Values at its centre, such as the zeros of a sparse one, do not count."""
+    """Of each column."""
 
-    low: Array
-    high: Array
     centre: Array
-    spread: Array  # four in five lie this near the centre; 0 for a constant column
+    spread: Array  # within it lie four in five values, and half of those that are not at the centre
     peak: Array  # the farthest from it
-    share: Array  # of the rows that count
+    share: Array  # of the rows that are not at the centre
 
     @classmethod
-    def of(
-        cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array
-    ) -> "Spreads":
+    def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> "Spreads":
         """For some of the columns. A `centre` of NaN stands for the median."""
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
         sample, spread, centre = _sample(x, rows), np.zeros(len(columns)), centre.copy()
@@ -91,8 +89,8 @@ class Spreads:
             distances = np.sort(abs(values - centre[part, None]))
             # 0.1 + 0.2 beside 0.3 is a constant column, not one to magnify 1e16 times.
             counts = (distances > ROUNDING * abs(centre[part, None])).sum(axis=1)
-            places = len(sample) - 1 - np.ceil((1 - QUANTILE) * (counts - 1).clip(0)).astype(int)
+            places = len(sample) - 1 - np.minimum(math.ceil((1 - QUANTILE) * (len(sample) - 1)), counts // 2)
             spread[part], share[part] = distances[np.arange(len(part)), places], counts / len(sample)
         peak = np.maximum(centre - low, high - centre)
         peak[peak <= ROUNDING * abs(centre)] = 0
-        return cls(low, high, centre, np.where(share > RARE, spread, peak), peak, share)
+        return cls(centre, np.where(share > RARE, spread, peak), peak, share)

@@ -46,4 +46,8 @@ def migrate_tabular(state: dict[str, Any]) -> None:
     arrays |= {
         f"members.{i}.{key}": values for i, (_, own) in enumerate(members) for key, values in own.items()
     }
-    state["_ensemble"] = FORMAT_VERSION, header | {"members": [own for own, _ in members]}, arrays | {"shares": old.shares}
+    state["_ensemble"] = (
+        FORMAT_VERSION,
+        header | {"members": [own for own, _ in members]},
+        arrays | {"shares": old.shares},
+    )

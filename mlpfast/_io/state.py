@@ -202,7 +202,11 @@ def _history(header: Entries, arrays: Entries) -> dict[str, list[float]]:
 
 
 def from_state(
-    version: int, header: Mapping[str, Any], arrays: Mapping[str, Array], threads: object = None, backend: object = "auto"
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Array],
+    threads: object = None,
+    backend: object = "auto",
 ) -> Model:
     """The inverse of `to_state`. It trusts nothing, and allocates only once the arrays bear out the sizes."""
     with validating():

@@ -4,7 +4,7 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from .._checks import Array, mismatch
 from .._data import Dataset
 from .._model import Model, Snapshot, despite_ctrl_c
 from .._settings import SGD, Adam, Loss, Optimizer, Schedule, Step, rate_multipliers
+from .objective import Objective, evaluate
 from .recipe import Recipe, default_optimizer
 from .rescaling import rescale
-from .objective import Objective, evaluate
 from .trainer import BestEpoch, Hooks, Trainer
 
 DEFAULT_EPOCHS = 10
@@ -91,7 +91,11 @@ def _train(
     best = BestEpoch(Snapshot(model)) if config.patience else None
 
     is_default = model.train_state.default_recipe
-    recipe = Recipe(model, trainer.rows, epochs * per_epoch, config.patience, config.streams) if is_default else None
+    recipe = (
+        Recipe(model, trainer.rows, epochs * per_epoch, config.patience, config.streams)
+        if is_default
+        else None
+    )
 
     def rates(first: int, count: int) -> Array:
         return rate * rate_multipliers(config.schedule, first, count, per_epoch, epochs * per_epoch)
@@ -117,7 +121,9 @@ def _train(
         waited = best and config.patience and trainer.epoch - best.epoch >= config.patience
         return verdict is True or verdict is np.True_ or bool(waited)
 
-    hooks = Hooks(recipe.rates if recipe else rates, after_epoch, should_stop, lambda: trainer.row_order(config.shuffle))
+    hooks = Hooks(
+        recipe.rates if recipe else rates, after_epoch, should_stop, lambda: trainer.row_order(config.shuffle)
+    )
     with contextlib.ExitStack() as stack:
         if config.progress:
             from tqdm import tqdm

@@ -1,4 +1,4 @@
-"""The optimizer and rates of a network whose user has chosen none. `python -m benchmarks.defaults` tests them."""
+"""The optimizer and rates where the user has chosen none. `python -m benchmarks.defaults` measures them."""
 
 from dataclasses import replace
 
@@ -57,7 +57,7 @@ class Recipe:
 
     def _set_weight_decay(self) -> None:
         """A classifier gets more the fewer its rows. A regression gets more the more of its loss remains, so
-        noisy data gets much and exact data none. Counts keep their size in the biases, which must not decay."""
+        noisy data gets much and exact data none. Counts keep their size in the biases, so they get none."""
         model, strength = self._model, 0.0
         state, losses, output = model.train_state, model.history["loss"], model.architecture.output
         decays = model.drew_weights and not self._streams

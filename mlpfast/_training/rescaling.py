@@ -37,7 +37,9 @@ def _follow_targets(model: Model, old: Scaling | None, new: Scaling) -> None:
     """The last layer keeps its predictions, unless they are far outside the new range."""
     factor, shift = _change(old, new)
     model.weights[-1] /= np.maximum(factor, 1)[:, None]
-    model.biases[-1][...] = np.clip((model.biases[-1] - shift) / np.maximum(factor, 1), -_data.OUTGROWN, _data.OUTGROWN)
+    model.biases[-1][...] = np.clip(
+        (model.biases[-1] - shift) / np.maximum(factor, 1), -_data.OUTGROWN, _data.OUTGROWN
+    )
 
 
 def _scale_inputs(model: Model, schema: Schema, data: Dataset) -> Schema:

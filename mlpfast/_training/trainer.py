@@ -107,7 +107,9 @@ class Trainer:
     def _run_steps(self, rows: Array, rates: Array) -> None:
         model, state, start = self._model, self._model.train_state, time.perf_counter()
         settings = state.optimizer.engine_settings() | self._overrides
-        optimizer = _engine.Optimizer(model.engine, moments=state.moments, steps=state.optimizer_steps, **settings)
+        optimizer = _engine.Optimizer(
+            model.engine, moments=state.moments, steps=state.optimizer_steps, **settings
+        )
         try:
             finite = self._workspace.train(optimizer, self._bound, rows, rates, True, model.seed, state.steps)
         finally:

@@ -136,7 +136,7 @@ def pixels_for(net: MLP, pixels: Array) -> Array:
         return pixels
     if not scaling.offset.any() and np.ptp(scaling.scale) == 0:
         return np.asarray(pixels / np.float32(scaling.scale[0]))
-    # Scaled column by column: only pixels in [0, 1] have every mean and spread within that range.
+    # Scaled column by column: only pixels in [0, 1] have every centre and spread within that range.
     if scaling.offset.min() >= 0 and scaling.offset.max() <= 1 <= scaling.scale.min():
         return pixels
     raise ValueError("the model's range of pixel values is unknown; give it a NumPy file in its own units")

@@ -60,8 +60,10 @@ def register(subparsers: _common.Subparsers) -> None:
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, metavar="N", help="passes over the data (default: 10, or 2,000 steps if more)")
     add("--batch-size", type=int, default=64, metavar="N", help="examples in a step (default: 64)")
-    add("--optimizer", type=str.lower, choices=("adam", "sgd"), default="adam", help="(default: adam)")
-    add("--lr", type=float, metavar="RATE", help=f"(default: {Adam.lr} for adam, {SGD_RATE} for sgd)")
+    add("--optimizer", type=str.lower, choices=("adam", "sgd"), help="(default: Adam, at a rate that suits)")
+    add(
+        "--lr", type=float, metavar="RATE", help=f"(with --optimizer: {Adam.lr} for adam, {SGD_RATE} for sgd)"
+    )
     add("--momentum", type=float, default=0.0, metavar="M", help="for sgd (default: 0)")
     add("--weight-decay", type=float, default=0.0, metavar="D", help="(default: 0)")
     add("--cosine", action="store_true", help="lower the rate to zero along a cosine")
@@ -72,11 +74,14 @@ def register(subparsers: _common.Subparsers) -> None:
     parser.set_defaults(run=run)
 
 
-def _optimizer(args: argparse.Namespace) -> SGD | Adam:
+def _optimizer(args: argparse.Namespace) -> SGD | Adam | None:
+    """None leaves it to the default recipe."""
     if args.optimizer == "sgd":
         return SGD(SGD_RATE if args.lr is None else args.lr, args.momentum, weight_decay=args.weight_decay)
     if args.momentum:
         raise ValueError("--momentum needs --optimizer sgd")
+    if args.optimizer is None and args.lr is None and not args.weight_decay:
+        return None
     return Adam(Adam.lr if args.lr is None else args.lr, weight_decay=args.weight_decay)
 
 
@@ -125,7 +130,7 @@ def _saved_on_ctrl_c(net: MLP, path: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        if not net._model.train_state.steps:
+        if not net.biases[-1].any():  # they start at zero, so no step was taken
             raise
         saved = None
         while not saved:

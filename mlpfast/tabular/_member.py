@@ -144,4 +144,6 @@ def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: floa
         trainer.train(epochs, hooks, BestEpoch(Snapshot(model, with_train_state=False)))
     model.train_state = TrainState()  # without the moments it is a third of the size
     blocks = np.array_split(held, -(-len(held) // MOST_CHECKED_ROWS))
-    return (FORMAT_VERSION, *to_state(model)), np.concatenate([outputs(model, inputs[block]) for block in blocks])
+    return (FORMAT_VERSION, *to_state(model)), np.concatenate(
+        [outputs(model, inputs[block]) for block in blocks]
+    )

@@ -155,6 +155,26 @@ def test_columns_are_matched_by_name(names):
         net.predict(frame.rename(columns={names[0]: "z"}))
 
 
+@pytest.mark.parametrize(("library", "maker"), [("pyarrow", "table"), ("polars", "DataFrame")])
+def test_other_tables_are_matched_by_name_too(library, maker):
+    table, (X, y) = getattr(pytest.importorskip(library), maker), blobs()
+    net = random_network([4, 7, 3]).fit(table(dict(zip("abcd", X.T, strict=True))), y, epochs=1)
+    assert same_bits([net.logits(table(dict(zip("dcba", X.T[::-1], strict=True))))], [net.logits(X)])
+
+
+def test_a_frame_of_mixed_types_never_becomes_python_objects():
+    values = np.random.default_rng(0).random((20_000, 30))
+    frame = pd.DataFrame(values).astype({0: "Float64", 1: bool, 2: "float32"})
+    net = random_network([30, 3])
+    net.predict(frame[:2])
+    tracemalloc.start()
+    logits = net.logits(frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * values.nbytes
+    assert_close(logits, net.logits(frame.to_numpy(float)), 1e-6)
+
+
 def test_the_first_frame_to_be_fitted_names_the_columns():
     X, y = blobs()
     frame = pd.DataFrame(X, columns=list("abcd"))
@@ -203,8 +223,8 @@ def test_unusable_inputs_are_explained(X, message):
     ],
 )
 def test_arrays_and_csr_rows_are_read_in_place(container):
-    values = np.random.default_rng(0).integers(-1000, 256, (4000, 500)).clip(0) * 1.0
-    X, y, net = container(values), np.arange(4000) % 3, mlpfast.MLP([500, 8, 3], seed=0)
+    values = np.random.default_rng(0).integers(-1000, 256, (12_000, 500)).clip(0) * 1.0
+    X, y, net = container(values), np.arange(12_000) % 3, mlpfast.MLP([500, 8, 3], seed=0)
     tracemalloc.start()
     net.fit(X, y, epochs=1, validation=0.1).predict(X)
     peak = tracemalloc.get_traced_memory()[1]

@@ -73,18 +73,103 @@ def test_a_constant_target_is_met_in_its_own_units(constant):
     np.testing.assert_allclose(regressor().fit(X, np.full(600, constant)).predict(X), constant, rtol=0.02)
 
 
-def test_inputs_and_targets_are_judged_separately_and_once():
-    net = regressor().partial_fit(X, 1000 * X[:, 0]).partial_fit(1000 * X, X[:, 0])
+def test_inputs_and_targets_are_judged_separately():
+    net = regressor().partial_fit(X, 1000 * X[:, 0])
     assert net.input_scaling is None
-    assert net.target_scaling.scale == pytest.approx(1 / np.std(1000 * X[:, 0]))
     assert "targets are shifted and scaled" in net.summary()._repr_html_()
     assert regressor().partial_fit(1000 * X, X[:, 0]).target_scaling is None
 
 
-def test_a_long_table_is_judged_by_a_sample_but_scaled_by_all_rows():
-    inputs, labels = blobs(10_000)
-    scaling = mlpfast.MLP([4, 3], seed=0).partial_fit(100 * inputs, labels).input_scaling
-    assert_close([scaling.offset, 1 / scaling.scale], [100 * inputs.mean(0), 100 * inputs.std(0)], 1e-10)
+def test_a_normal_column_becomes_z_scores_whatever_a_typo_in_it():
+    inputs = np.random.default_rng(0).normal([5, -300], [1e-3, 40], (10_000, 2))
+    inputs[::500] = 1e9
+    scaling = mlpfast.MLP([2, 3], seed=0).partial_fit(inputs, np.arange(10_000) % 3).input_scaling
+    np.testing.assert_allclose([scaling.offset, 1 / scaling.scale], [[5, -300], [1e-3, 40]], rtol=0.05)
+
+
+def awkward_tables():
+    random, n = np.random.default_rng(0), 8000
+    plain, flag, age = random.normal(size=(n, 5)), random.random(n) < 0.3, random.uniform(18, 80, n)
+    spend = random.uniform(0, 5000, (n, 16)) * (random.random((n, 16)) < 0.5)
+    yield "much like pixels", np.c_[spend, age, flag], age + 20 * flag > 55
+    yield "one small column", np.c_[plain[:, 0] / 70, plain[:, 1:]], abs(plain[:, 0]) > 0.7
+    amounts = random.lognormal(5, 1.2, n) * (random.random(n) < 0.45)
+    yield "long tail and zeros", np.c_[amounts, plain], amounts > 100
+    yield "target far from zero for its spread", plain, 3.5 + 0.11 * plain[:, 0]
+    typo = plain * [1, 100, 1, 1, 1]
+    typo[5, 0] = 99999
+    yield "one typo", typo, plain[:, 0] > 0
+    yield "one typo, in a regression", typo, plain[:, 0] + np.sin(plain[:, 1])
+    tail = random.lognormal(0, 1.5, n)
+    yield "a target that follows a long tail", np.c_[tail, plain], 3 * tail + plain[:, 0]
+    rare = np.random.default_rng(1).normal(size=(100_000, 3)) * [1, 1, 0]
+    rare[11::9973, 2] = 1e6
+    yield "values that a sample misses", rare, rare[:, 0] + (rare[:, 2] > 0)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "targets"), [pytest.param(*data, id=name) for name, *data in awkward_tables()]
+)
+def test_awkward_tables_with_default_settings(inputs, targets):
+    outputs, cut = 2 if targets.dtype == bool else 1, len(inputs) * 3 // 4
+    net = mlpfast.MLP([inputs.shape[1], 64, outputs], output="softmax" if outputs > 1 else "identity", seed=0)
+    assert net.fit(inputs[:cut], targets[:cut]).score(inputs[cut:], targets[cut:]) > 0.96
+
+
+def streams():
+    random, n = np.random.default_rng(0), 24_000
+    a, b, c = random.normal(size=(3, n))
+    early = np.arange(n) < 1000
+    yield "an empty column that is noise", np.c_[45 + 10 * a, b, 1e4 * c * ~early], a + b
+    yield "an empty column that counts", np.c_[a, (2000 + 5 * b) * ~early], a + b * ~early
+    yield "an empty column of small values", np.c_[a, 1e-3 * b * ~early], a + b * ~early
+    yield "a column that wakes up", np.c_[a, b, c * np.where(early, 1e-3, 1e4)], a + b
+    time = np.linspace(0, 1e9, n)
+    yield "a clock", np.c_[a, b, time], a + b
+    yield "a target that grows", np.c_[a, b], (a + b) * np.where(early, 1e-2, 1e5)
+    yield "a constant first target", np.c_[a, b], (500 + 90 * (a + b)) * ~early
+
+
+@pytest.mark.parametrize("chunk", [1, 50, 1000])
+@pytest.mark.parametrize(("inputs", "targets"), [pytest.param(*data, id=name) for name, *data in streams()])
+def test_the_scaling_follows_a_stream(inputs, targets, chunk):
+    if chunk == 1 and np.ptp(inputs[1000:, 1]) < inputs[1000:, 1].min():
+        pytest.skip("one row cannot show that a column has moved to a narrow band far from where it was")
+    net, end = (
+        mlpfast.MLP([inputs.shape[1], 32, 1], output="identity", seed=0),
+        4000 if chunk == 1 else 22_000,
+    )
+    for first in range(0, end, chunk):
+        net.partial_fit(inputs[first : first + chunk], targets[first : first + chunk], batch_size=16)
+    assert net.score(inputs[end : end + 2000], targets[end : end + 2000]) > 0.95
+
+
+def test_widening_keeps_what_the_network_has_learnt():
+    net = regressor().fit(100 * X, 100 * X[:, 0])
+    before, scalings = net.predict(100 * X), (net.input_scaling, net.target_scaling)
+    net.partial_fit(X * [100, 2000, 100, 100], 5000 * X[:, 0], optimizer=mlpfast.SGD(0))
+    assert net.input_scaling.scale[1] < scalings[0].scale[1] / 8
+    assert net.target_scaling.scale < scalings[1].scale / 8
+    assert np.std(net.predict(100 * X) - before) < 0.05 * before.std()
+
+
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_typos_in_a_stream_do_not_widen_the_scaling(chunk):
+    net, inputs = fitted(100 * X), 100 * X
+    scaling, inputs[::30, 1] = net.input_scaling, 1e9
+    for first in range(0, len(X), chunk):
+        net.partial_fit(inputs[first : first + chunk], y[first : first + chunk])
+    assert net.input_scaling is scaling
+    assert net.score(100 * X, y) > 0.99
+
+
+@pytest.mark.parametrize("rows", [1, 64, 2000, None])
+@pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
+def test_real_pixels_keep_their_zeros(name, rows, request):
+    pixels, labels = (part[:rows] for part in request.getfixturevalue(name)[0])
+    as_bytes = np.rint(255 * pixels).astype(np.uint8)
+    assert mlpfast.MLP([784, 10]).partial_fit(pixels, labels).input_scaling is None
+    assert "inputs are divided by 255" in str(mlpfast.MLP([784, 10]).partial_fit(as_bytes, labels).summary())
 
 
 def test_weights_act_on_scaled_inputs_and_jacobians_are_in_the_users_units():
@@ -97,14 +182,30 @@ def test_weights_act_on_scaled_inputs_and_jacobians_are_in_the_users_units():
     np.testing.assert_allclose(net.jacobian(inputs), expected, 1e-9)
 
 
-def test_weights_that_the_user_gave_or_edited_get_no_scaling_unless_forced():
-    edited = regressor()
-    edited.weights[0][0, 0] = 0.5
-    given = [mlpfast.MLP.from_weights(edited.weights, edited.biases, standardize=s) for s in ("auto", True)]
-    for net, scaled in zip(
-        [edited, regressor(standardize=False), *given], [False, False, False, True], strict=True
-    ):
-        net.partial_fit(100 * X, 100 * X[:, 0])
+@pytest.mark.parametrize(
+    ("part", "layer", "scaled"),
+    [
+        ("weights", 0, (False, True)),
+        ("biases", 0, (True, True)),
+        ("weights", 1, (True, True)),
+        ("weights", 2, (True, False)),
+        ("biases", 2, (True, False)),
+    ],
+)
+def test_an_edit_turns_off_only_the_scaling_that_would_change_its_meaning(part, layer, scaled):
+    net = mlpfast.MLP([4, 8, 8, 1], output="identity", seed=0)
+    getattr(net, part)[layer].flat[0] = 0.5
+    net.partial_fit(100 * X, 100 * X[:, 0])
+    assert (net.input_scaling is not None, net.target_scaling is not None) == scaled
+
+
+def test_weights_that_the_user_gave_get_no_scaling_unless_forced():
+    given = [
+        mlpfast.MLP.from_weights(regressor().weights, regressor().biases, standardize=s)
+        for s in ("auto", True)
+    ]
+    for net, scaled in zip([regressor(standardize=False), *given], [False, False, True], strict=True):
+        net.partial_fit(100 * X, 100 * X[:, 0]).partial_fit(1e4 * X, 1e4 * X[:, 0])
         assert (net.input_scaling is not None) == (net.target_scaling is not None) == scaled
 
 

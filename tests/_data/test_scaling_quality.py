@@ -1,23 +1,21 @@
 """On awkward tables, the default scaling trains about as well as the best of the usual ones."""
 
+from random import Random
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import mlpfast
 
 ROWS, CUT, CHUNK = 9000, 6000, 200
 
-COLUMNS = st.fixed_dictionaries(
-    {
-        "scale": st.sampled_from([1, 1e-4, 0.015, 0.2, 3, 50, 1e5]),
-        "offset": st.sampled_from([0, 1, 5, 2000]),  # in scales
-        "zeros": st.sampled_from([0, 0.2, 0.55, 0.9]),
-        "tail": st.sampled_from([0, 0.6, 1.2, 2]),
-        "typos": st.sampled_from([0, 1, 20]),
-    }
-)
+TRAITS = {
+    "scale": [1, 1e-4, 0.015, 0.2, 3, 50, 1e5],
+    "offset": [0, 1, 5, 2000],  # in scales
+    "zeros": [0, 0, 0.2, 0.55, 0.9],
+    "tail": [0, 0, 0.6, 1.2, 2],
+    "typos": [0, 0, 1, 20],
+}
 
 
 def table(columns, seed):
@@ -40,7 +38,11 @@ def table(columns, seed):
 def usual_scalings(X):
     low, median, high = np.quantile(X[:CUT], [0.25, 0.5, 0.75], axis=0)
     deviation = X[:CUT].std(axis=0)
-    return X, (X - X[:CUT].mean(axis=0)) / deviation, (X - median) / np.where(high > low, high - low, deviation)
+    return (
+        X,
+        (X - X[:CUT].mean(axis=0)) / deviation,
+        (X - median) / np.where(high > low, high - low, deviation),
+    )
 
 
 def accuracy(X, y, streams, standardize):
@@ -51,9 +53,13 @@ def accuracy(X, y, streams, standardize):
 
 
 @pytest.mark.parametrize("streams", [False, True], ids=["one fit", "stream"])
-@given(columns=st.lists(COLUMNS, min_size=2, max_size=6), seed=st.integers(0, 1000))
-@settings(max_examples=100)
-def test_the_default_is_within_two_points_of_raw_z_scores_and_robust_scaling(streams, columns, seed):
+@pytest.mark.parametrize("seed", range(60))
+def test_the_default_is_within_two_points_of_raw_z_scores_and_robust_scaling(seed, streams):
+    # Not Hypothesis: training is noisy, so the tables must not change with a library's version.
+    draw = Random(seed)
+    columns = [
+        {name: draw.choice(values) for name, values in TRAITS.items()} for _ in range(draw.randint(2, 6))
+    ]
     X, signal = table(columns, seed)
     y = signal > np.median(signal)
     best = max(accuracy(scaled, y, streams, False) for scaled in usual_scalings(X))

@@ -50,6 +50,7 @@ def state(net):
 def refuse_each_allocation():
     countdown = ctypes.c_long.in_dll(ctypes.CDLL(None), "requests_until_refusal")
     errors = 0
+    np.setbufsize(16)  # NumPy crashes if it is refused a ufunc's buffer, so keep those too small to refuse
     for (name, call), fitted in itertools.product(CALLS.items(), (False, True)):
         for request in itertools.count(1):
             net = network(fitted)

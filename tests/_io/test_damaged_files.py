@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlpfast import MLP
-from mlpfast._io import model_file
+from mlpfast._io import model_file, to_state
 
 VALID = Path(__file__).parents[1] / "data" / "version_1.safetensors"
 WHOLE = VALID.read_bytes()
@@ -36,7 +36,7 @@ def assert_refused(path, cause):
 
 def rewrite(path, entries=(), tensors=()):
     """With a checksum that matches, so that the other checks are reached."""
-    header, arrays = model_file.read_model_file(VALID, "mlp")[1:]
+    header, arrays = to_state(MLP.load(VALID)._model)
     arrays = {name: values for name, values in (arrays | dict(tensors)).items() if values is not None}
     model_file.write_model_file(path, "mlp", header | dict(entries), arrays)
 
@@ -136,7 +136,7 @@ def mutations(value):
 
 def test_mutated_contents_are_refused_or_work(path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
-    (header, arrays), errors = model_file.read_model_file(VALID, "mlp")[1:], []
+    (header, arrays), errors = to_state(MLP.load(VALID)._model), []
     entries = st.one_of(*(st.fixed_dictionaries({key: mutations(value)}) for key, value in header.items()))
     tensors = st.dictionaries(
         st.sampled_from(sorted(arrays)), st.sampled_from(ODD_TENSORS), min_size=1, max_size=1

@@ -71,13 +71,21 @@ def test_training_resumes_with_the_same_bits(clone, output, width, optimizer, dt
     assert_same_bits(stopped.fit(X, y, epochs=3, batch_size=10), straight)
 
 
+def test_the_default_recipe_and_a_stream_s_scaling_go_on_as_they_would_have(clone):
+    net, y = MLP([6, 4, 2]).partial_fit(X * [1, 1, 1, 1, 1, 0], X[:, 0] > 200), X[:, 0] > 200
+    twin = clone(net.partial_fit(X[:4] * [1, 1, 1, 1, 99, 0], y[:4]))
+    for each in (net, twin):
+        each.partial_fit(X[:7] * [1, 1, 1, 1, 99, 1], y[:7]).fit(X, y, epochs=3)
+    assert_same_bits(twin, net)
+
+
 @pytest.mark.parametrize(
     ("standardize", "edited", "scaled"),
     [("auto", False, True), ("auto", True, False), (False, False, False), (True, True, True)],
 )
 def test_first_fit_decides_as_it_would_have(clone, standardize, edited, scaled):
     net, y = MLP([6, 4, 2], standardize=standardize), X[:, 0] > 200
-    net.biases[0] += edited
+    net.weights[0][0, 0] += edited
     twin = clone(net).fit(X, y, epochs=1)
     assert (twin.input_scaling is not None) == scaled
     assert_same_bits(twin, net.fit(X, y, epochs=1))

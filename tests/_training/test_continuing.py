@@ -18,7 +18,7 @@ def network(seed=0, **options):
     return mlpfast.MLP([4, 20, 3], seed=seed, dropout=0.2, **options)
 
 
-@pytest.mark.parametrize("optimizer", [None, mlpfast.SGD(0.1), mlpfast.SGD(0.1, 0.9)], ids=str)
+@pytest.mark.parametrize("optimizer", [mlpfast.Adam(), mlpfast.SGD(0.1), mlpfast.SGD(0.1, 0.9)], ids=str)
 @pytest.mark.parametrize("validation", [None, 0.2])
 def test_two_epochs_and_three_equal_five(optimizer, validation):
     whole = network().fit(100 * X, y, epochs=5, optimizer=optimizer, validation=validation)
@@ -56,7 +56,7 @@ def test_new_settings_keep_the_state_and_another_kind_resets_it():
     net = random_network([4, 6, 3], dtype="float64")
     oracle, current = Oracle(net), mlpfast.Adam()
     for optimizer in (
-        None,
+        current,
         mlpfast.Adam(0.02),
         None,
         mlpfast.SGD(0.1, 0.9),

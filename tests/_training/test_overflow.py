@@ -48,13 +48,15 @@ def test_a_value_that_is_not_finite_is_named_and_changes_nothing(bad, word, cont
 @pytest.mark.parametrize("huge", [3e38, -3e38, 1e300])
 def test_a_finite_row_that_overflows_is_named(method, huge):
     with pytest.raises(ValueError, match="row 9 of X overflows float32"):
-        getattr(mlpfast.MLP([4, 16, 3], seed=0), method)(spoiled(X, 9, huge))
+        getattr(mlpfast.MLP.from_weights([np.full((3, 4), 2)], [np.zeros(3)]), method)(spoiled(X, 9, huge))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize(("epochs_before", "huge"), [(0, 3e38), (1, 3e38), (1, 1e25)])
-def test_a_huge_training_row_is_blamed_and_not_the_rate(container, epochs_before, huge):
-    net = mlpfast.MLP([4, 16, 3], seed=0).fit(X, y, epochs=epochs_before)
+@pytest.mark.parametrize(
+    ("epochs_before", "huge", "standardize"), [(0, 3e38, "auto"), (1, 3e38, "auto"), (1, 1e25, False)]
+)
+def test_a_huge_training_row_is_blamed_and_not_the_rate(container, epochs_before, huge, standardize):
+    net = mlpfast.MLP([4, 16, 3], seed=0, standardize=standardize).fit(X, y, epochs=epochs_before)
     with pytest.raises(ValueError, match=r"row 9\b"):
         net.fit(container(spoiled(X, 9, huge)), y)
 

@@ -42,7 +42,9 @@ def test_a_schedule_that_fails_leaves_whole_epochs_only():
     net, twin = (mlpfast.MLP([4, 300, 3], seed=0) for _ in range(2))
     with pytest.raises(ValueError, match=r"schedule\(0.99\d*\) must be .* at least 0, got -1"):
         net.fit(X, y, epochs=2, batch_size=1, schedule=lambda progress: 1 if progress < 0.99 else -1)
-    assert same_bits(parameters(net), parameters(twin.fit(X, y, epochs=1, batch_size=1)))
+    assert same_bits(
+        parameters(net), parameters(twin.fit(X, y, epochs=1, batch_size=1, optimizer=mlpfast.Adam()))
+    )
 
 
 @pytest.mark.parametrize("kind", [mlpfast.SGD, mlpfast.Adam])

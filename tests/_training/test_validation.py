@@ -8,6 +8,7 @@ from networks import blobs, parameters, random_data, random_network, same_bits
 from oracle import OBJECTIVES, Oracle
 
 import mlpfast
+from mlpfast import Adam
 from mlpfast._data import Targets
 from mlpfast._data.row_order import split
 
@@ -43,9 +44,11 @@ def test_the_best_epoch_returns_with_its_optimizer_state_although_patience_never
 
     net = network()
     view = net.weights[0]
-    net.fit(X, y, epochs=40, validation=(X, y), patience=5, callback=spoil_after_37)
+    net.fit(X, y, epochs=40, validation=(X, y), patience=5, callback=spoil_after_37, optimizer=Adam())
     assert (net.best_epoch, len(net.history["loss"])) == (37, 40)
-    assert same_bits(parameters(net.fit(X, y, epochs=2)), parameters(network().fit(X, y, epochs=39)))
+    assert same_bits(
+        parameters(net.fit(X, y, epochs=2)), parameters(network().fit(X, y, epochs=39, optimizer=Adam()))
+    )
     assert np.array_equal(view, net.weights[0])
     assert net.best_epoch is None
 
@@ -88,6 +91,8 @@ def test_a_callback_sees_each_epoch_and_can_stop_the_fit():
         scores.append(net.score(X, y))
         return np.bool_(len(scores) == 3)
 
-    net = network().fit(X, y, epochs=10, callback=watch)
-    assert scores == [network().fit(X, y, epochs=epochs).score(X, y) for epochs in (1, 2, 3)]
+    net = network().fit(X, y, epochs=10, callback=watch, optimizer=Adam())
+    assert scores == [
+        network().fit(X, y, epochs=epochs, optimizer=Adam()).score(X, y) for epochs in (1, 2, 3)
+    ]
     assert len(net.history["loss"]) == 3

@@ -125,6 +125,33 @@ def racing_with_a_fit_is_right_or_refused(backend):
     assert predictions(net) == whole_states[-1]
 
 
+def assigning_weights_gives_old_or_new_predictions_or_a_refusal(backend):
+    net, seen = network(backend), []
+    versions = [[sign * matrix for matrix in net.weights] for sign in (1, -1)]
+    whole_states = []
+    for weights in versions:
+        net.weights = weights
+        whole_states.append(predictions(net))
+
+    def assign():
+        for count in range(10**6):
+            net.weights = versions[count % 2]
+            time.sleep(0.0005 * (count % 5))
+            if len(seen) >= 200:
+                return
+
+    def watch():
+        try:
+            while len(seen) < 200:
+                if (state := unless_refused(predictions, net)) is not None:
+                    seen.append(whole_states.index(state))
+        finally:
+            seen.extend([0] * 200)
+
+    at_once([assign, watch])
+    assert set(seen) == {0, 1}
+
+
 def fork_while_other_threads_train(backend):
     idle, busy = step(network(backend)), network(backend)
     expected = predictions(idle), trained_predictions(backend)
