@@ -6,14 +6,26 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE, MLP_INTERRUPTED } mlp_status;
+typedef enum {
+    MLP_OK,
+    MLP_NO_MEMORY,
+    MLP_NOT_FINITE,
+    MLP_BAD_ARGUMENT,
+    MLP_BUSY,
+    MLP_INTERRUPTED
+} mlp_status;
 typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
 typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output_function;
 
 #define MLP_ACTIVATIONS(EACH)                                                                                \
     EACH(MLP_IDENTITY)                                                                                       \
-    EACH(MLP_RELU) EACH(MLP_LEAKY_RELU) EACH(MLP_TANH) EACH(MLP_SIGMOID) EACH(MLP_GELU) EACH(MLP_SILU)
+    EACH(MLP_RELU)                                                                                           \
+    EACH(MLP_LEAKY_RELU)                                                                                     \
+    EACH(MLP_TANH)                                                                                           \
+    EACH(MLP_SIGMOID)                                                                                        \
+    EACH(MLP_GELU) EACH(MLP_SILU) EACH(MLP_ELU) EACH(MLP_SOFTPLUS) EACH(MLP_MISH) EACH(MLP_SINE)             \
+        EACH(MLP_GELU_TANH) EACH(MLP_CLIP)
 #define MLP_ENUMERATOR(name) name,
 #define MLP_SPELLING(name) #name " "
 typedef enum { MLP_ACTIVATIONS(MLP_ENUMERATOR) } mlp_activation;
@@ -26,7 +38,8 @@ typedef enum {
     MLP_ABSOLUTE,
     MLP_HUBER,
     MLP_QUANTILE,
-    MLP_POISSON
+    MLP_POISSON,
+    MLP_GIVEN_GRADIENT /* row i of `targets` is the gradient by the logits of the i-th row visited */
 } mlp_loss;
 
 /* A network computes in one of the first two; data may come in any. */
@@ -59,21 +72,27 @@ double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations);
 
 /* ---- The network: a list of ops over numbered tensors ---- */
 
-typedef enum { MLP_DENSE } mlp_op_kind;
+typedef enum { MLP_DENSE, MLP_NORM, MLP_ELEMENTWISE, MLP_CONCAT } mlp_op_kind;
 
-/* Tensor 0 is the network's input, op i writes tensor i + 1, and the last tensor holds the logits. */
+/* Tensor 0 is the network's input, op i writes tensor i + 1, and the last tensor holds the logits.
+ * An op has MLP_IDENTITY and no dropout if it is the last, if it has a skip, or if several read its tensor.
+ */
 typedef struct {
     mlp_op_kind kind;
     int source;          /* the tensor that it reads */
     int inputs, outputs; /* the widths of that tensor and of its own */
-    /* Its epilogue. The last op has MLP_IDENTITY and no dropout. */
+    int skip;            /* -1, or a tensor that is added to the result; MLP_CONCAT appends it instead */
     mlp_activation activation;
-    double leak;    /* slope of MLP_LEAKY_RELU below zero */
-    double dropout; /* share of the outputs dropped in training */
+    double numbers[2];           /* MLP_LEAKY_RELU's slope, MLP_ELU's alpha, or MLP_CLIP's bounds */
+    double dropout;              /* share of the outputs dropped in training */
+    double epsilon;              /* MLP_NORM */
+    const void *factor, *offset; /* MLP_ELEMENTWISE: padded rows of the network's type; factor may be NULL */
     /* Filled by mlp_lay_out. Offsets and strides count elements of the parameter buffer. */
+    bool has_parameters;
     bool output_major; /* stored as (outputs, inputs) rather than (inputs, outputs) */
     ptrdiff_t stride, weights, biases;
     int buffer; /* which of prediction's buffers holds its tensor; the input is in buffer 0 */
+    bool adds_to_source, adds_to_skip; /* the backward pass has already begun that tensor's gradient */
 } mlp_op;
 
 /* scaled = (raw - offset) * scale, column by column. Both NULL for none. */
@@ -93,9 +112,10 @@ typedef struct {
     mlp_scaling input_scaling, target_scaling;
     void *parameters; /* aligned to 64 bytes, with zeros in all padding */
     /* Filled by mlp_lay_out. */
-    ptrdiff_t length; /* of the parameter buffer */
-    int n_buffers;    /* that prediction needs for the tensors */
-    int widest;       /* of the tensors after the input */
+    ptrdiff_t length;  /* of the parameter buffer */
+    int n_buffers;     /* that prediction needs for the tensors */
+    bool starts_dense; /* only a dense op reads the input, so that may be unpadded, CSR or sharded */
+    int widest;        /* of the tensors after the input */
 } mlp_network;
 
 void mlp_lay_out(mlp_network *net);
@@ -117,8 +137,9 @@ typedef struct {
     bool wide_indices; /* int64, not int32 */
 } mlp_input_matrix;
 
-/* Whether x is CSR that the first op multiplies as it is, rather than as dense rows. */
-bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x);
+/* Whether x is CSR that the first op multiplies as it is, rather than as dense rows. A lazy optimizer needs
+ * that however full x is. */
+bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x, bool lazy);
 
 typedef enum {
     MLP_COLUMN_STATISTICS, /* (5, columns) doubles: minimum, maximum, mean, variance, count of non-zeros */
@@ -144,16 +165,31 @@ typedef struct {
 
 /* ---- Prediction: reads the network only, so any number of threads may share one ---- */
 
-typedef enum { MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN } mlp_output_kind;
+typedef enum {
+    MLP_LOGITS,
+    MLP_OUTPUTS,
+    MLP_WIDE_OUTPUTS,
+    MLP_LOG_OUTPUTS,
+    MLP_LABELS,
+    MLP_JACOBIAN
+} mlp_output_kind;
+
+/* What is dropped depends on these, the op, and the row's place in its batch. */
+typedef struct {
+    bool on;
+    uint64_t seed;
+    int64_t step;
+} mlp_dropout;
 
 typedef struct {
     mlp_output_kind kind;
+    mlp_dropout dropout;
     const int64_t *rows; /* the row of x for each row of `out`; NULL (always, for MLP_JACOBIAN) for all */
     int64_t begin, end;  /* the rows of `out` that this call fills */
     /* (rows, outputs) of the network's type; (rows) of int64 for MLP_LABELS; (rows, outputs, inputs) for
-     * MLP_JACOBIAN. Outputs and Jacobians that a scaling takes part in are doubles. */
+     * MLP_JACOBIAN. MLP_WIDE_OUTPUTS, and outputs and Jacobians that a scaling takes part in, are doubles. */
     void *out;
-    void *const *hidden;            /* NULL, or an array (rows, width) for each op but the last */
+    void *const *hidden; /* NULL, or for each tensor but the last, NULL or an array (rows, width) */
     const mlp_objective *objective; /* NULL, or fill `losses` (rows) too */
     void *losses;
 } mlp_request;
@@ -161,6 +197,19 @@ typedef struct {
 /* With MLP_NOT_FINITE, *bad_row is the first row that met a NaN or an infinity in any op. */
 mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
                        const mlp_input_matrix *x);
+
+/* A network with the lock that its owner keeps: the thread that is changing it, and how often one began to.
+ */
+typedef struct {
+    mlp_network net;
+    uint64_t writer, writes;
+} mlp_shared_network;
+
+/* From C-order x (rows, inputs) to MLP_WIDE_OUTPUTS. Returns an mlp_status. */
+typedef int mlp_entry_point(const double *x, int64_t rows, double *out);
+/* NULL if all are in use. */
+mlp_entry_point *mlp_claim_entry_point(const mlp_shared_network *shared);
+void mlp_release_entry_point(const mlp_shared_network *shared);
 
 /* ---- Training ---- */
 
@@ -175,9 +224,11 @@ typedef struct {
     double coupled_decay;           /* gradient += coupled_decay * parameter */
     double decoupled_decay;         /* parameter *= 1 - rate * decoupled_decay */
     double penalty;                 /* loss += penalty / 2 * |weights|^2 / the batch's weight */
-    /* Laid out like the parameters. MLP_STORE_GRADIENT writes `first`; plain SGD needs neither. */
+    double clip_norm;               /* unless 0, the gradient is scaled down to at most this length */
+    /* Laid out like the parameters. Plain SGD needs no moment. */
     void *first, *second;
-    int64_t steps; /* taken so far with these moments */
+    void *gradient; /* what MLP_STORE_GRADIENT writes, and where clipping keeps it */
+    int64_t steps;  /* taken so far with these moments */
 } mlp_optimizer;
 
 typedef struct {
@@ -192,20 +243,25 @@ typedef struct {
 typedef struct {
     const int64_t *order; /* the rows to visit, batch after batch */
     int64_t count;
-    const double *rates; /* one for each batch */
-    bool dropout;
-    uint64_t seed;      /* with first_step, decides what is dropped */
-    int64_t first_step; /* batches that this network has seen before */
+    const double *rates;    /* one for each batch */
+    mlp_dropout dropout;    /* of the first */
+    double *input_gradient; /* for a job that wants it: (count, inputs), in the units of x */
     /* Unless NULL, asked now and then inside a very large batch whether to give it up. */
     bool (*interrupted)(void *context);
     void *context;
 } mlp_steps;
 
-/* The thread plan and all working memory for training on batches of up to `batch` rows of matrices like `x`,
- * under an optimizer with that many moments. */
+typedef struct {
+    int64_t batch; /* the most rows in a step */
+    int moments;   /* that the optimizer keeps for each parameter */
+    bool csr;      /* see mlp_multiplies_csr */
+    bool lazy;     /* with csr: only the weights of inputs that a batch holds are updated */
+    bool input_gradient;
+} mlp_job;
+
+/* The thread plan and all working memory for that job. */
 typedef struct mlp_workspace mlp_workspace;
-mlp_workspace *mlp_workspace_new(const mlp_network *net, const mlp_input_matrix *x, int64_t batch,
-                                 int moments);
+mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job);
 void mlp_workspace_free(mlp_workspace *workspace);
 /* How many workers share a step, and how many ways they split an op's inputs and its outputs. */
 int mlp_planned_workers(const mlp_workspace *workspace);
@@ -214,6 +270,8 @@ void mlp_planned_grid(int parts[2], const mlp_workspace *workspace, int op);
 /* Runs the steps without allocating. optimizer->steps counts those completed. */
 mlp_status mlp_train(mlp_workspace *workspace, mlp_optimizer *optimizer, const mlp_dataset *data,
                      const mlp_steps *steps);
+/* One step by a gradient that is laid out like the parameters. If that is not finite, nothing changes. */
+mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *optimizer, const void *gradient, double rate);
 /* The sum of each batch's loss times its rows, over the steps since this was last asked. */
 double mlp_take_loss(mlp_workspace *workspace);
 /* For buffers laid out like the parameters. Each worker takes the part that it updates, which is in its

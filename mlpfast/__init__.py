@@ -3,16 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import layers
 from ._engine import info
 from ._network import MLP
-from ._settings import SGD, Adam, Cosine, Huber, LeakyReLU, Quantile, Step
+from ._settings import ELU, SGD, Adam, Clip, Cosine, Huber, LeakyReLU, Quantile, Step
 from ._training import DivergenceError
 from ._version import __version__
 
 __all__ = [
+    "ELU",
     "MLP",
     "SGD",
     "Adam",
+    "Clip",
     "Cosine",
     "DivergenceError",
     "Huber",
@@ -22,6 +25,7 @@ __all__ = [
     "__version__",
     "datasets",
     "info",
+    "layers",
 ]
 
 if TYPE_CHECKING:

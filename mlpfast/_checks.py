@@ -41,6 +41,18 @@ def number(name: str, value: object, expected: str, accepts: Callable[[float], b
     return float(value)
 
 
+def finite(name: str, value: object) -> float:
+    return number(name, value, "a finite number", lambda _: True)
+
+
+def finite_numbers(name: str, value: Any) -> float | tuple[float, ...]:
+    """One number, or a flat list of them."""
+    values = np.array(value, object)
+    if values.ndim > 1 or values.size == 0:
+        raise ValueError(mismatch(name, "a number or a flat list of numbers", value))
+    return tuple(finite(name, each) for each in values) if values.ndim else finite(name, values[()])
+
+
 def non_negative(name: str, value: object) -> float:
     return number(name, value, "a finite number of at least 0", lambda x: x >= 0)
 
@@ -73,6 +85,13 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
         return value
     error = ValueError if isinstance(value, str) else TypeError
     raise error(mismatch(name, "one of " + ", ".join(map(repr, options)), value))
+
+
+def check_fields(settings: object, **checks: Callable[[str, Any], object]) -> None:
+    """Replace each field of a frozen dataclass by its checked, plain-Python value."""
+    for field, check in checks.items():
+        value = check(f"{type(settings).__name__}'s {field}", getattr(settings, field))
+        object.__setattr__(settings, field, value)
 
 
 def require_finite(name: str, values: Array) -> None:

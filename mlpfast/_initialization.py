@@ -8,7 +8,7 @@ from ._checks import Array
 FIRST_GAIN, SHALLOW_LAYERS = 0.15, 3
 BIAS_SIZE = 1.5
 # f(z) - f(-z) is linear in z for each of these.
-RECTIFIERS = ("relu", "leaky_relu", "gelu", "silu")
+RECTIFIERS = ("relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "softplus")
 
 
 def _orthogonal(random: np.random.Generator, rows: int, columns: int) -> Array:
@@ -21,7 +21,7 @@ def _orthogonal(random: np.random.Generator, rows: int, columns: int) -> Array:
     return np.asarray(values * np.float32(random.choice([-1, 1], columns)))
 
 
-def draw_parameters(ops: list[Op], weights: list[Array], biases: list[Array], seed: int) -> None:
+def draw_parameters(all_ops: tuple[Op, ...], weights: list[Array], biases: list[Array], seed: int) -> None:
     """Weights of variance `gain / inputs`, mirrored across each rectifier.
 
     Half of a rectifier's units get the negated weights of the other half, and the next layer subtracts the
@@ -29,9 +29,12 @@ def draw_parameters(ops: list[Op], weights: list[Array], biases: list[Array], se
     the "looks linear" start of Balduzzi et al. (2017).
     """
     random, mirrored = np.random.default_rng(seed), False
+    ops = [op for op in all_ops if op.kind == "dense"]
+    sources, residuals = {op.source for op in ops}, sum(op.skip >= 0 for op in ops)
     for op, matrix, vector in zip(ops, weights, biases, strict=True):
-        mirrors = op.activation in RECTIFIERS
-        gain = 2.0 if mirrors else 1.0
+        mirrors = op.activation in RECTIFIERS and op.source + 1 in sources
+        # All the residual branches together add as much variance as one.
+        gain = 1 / residuals if op.skip >= 0 else 2.0 if op.activation in RECTIFIERS else 1.0
         rows, columns = -(-op.outputs // (1 + mirrors)), -(-op.inputs // (1 + mirrored))
         if op is ops[0]:  # small weights make smoother functions, but a deep network needs the whole signal
             gain = min(gain, FIRST_GAIN * max(1, (len(ops) - 1) / SHALLOW_LAYERS) ** 2)

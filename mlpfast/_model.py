@@ -17,6 +17,7 @@ from ._initialization import draw_parameters
 from ._settings import Adam, Optimizer
 
 ABSURD_WEIGHT = 1e6
+PARAMETER_KINDS = "weights", "biases", "norm_gains", "norm_biases"
 
 
 def despite_ctrl_c(change: Callable[..., None], *arguments: Any) -> None:
@@ -57,7 +58,7 @@ class Model:
         self.threads = _engine.allowed_threads(1 if self.backend == "naive" else self.asked_threads)
         self.isa = _engine.current_isa()
         self.engine = _engine.Network(
-            shape.ops(), shape.output, shape.dtype, self.isa, self.backend, self.threads
+            shape.ops, shape.output, shape.dtype, self.isa, self.backend, self.threads
         )
         if self.engine.uses_blas:
             _engine.load_blas()
@@ -72,14 +73,24 @@ class Model:
         self.best_epoch: int | None = None
         # Kept between the calls of a stream, with what it was planned for.
         self.spare_workspace: tuple[object, _engine.Workspace] | None = None
+        self.tape_workspaces: dict[object, _engine.Workspace] = {}
+        self.tapes = 0, 0  # the last step at which one was made, and how many were
+
+    def views(self, buffer: Array | None = None) -> dict[str, list[Array]]:
+        """All the parameters by kind, or their places in a buffer that is laid out like them."""
+        buffer = self.engine.parameters if buffer is None else buffer
+        groups = *self.engine.views(buffer), *self.engine.views(buffer, "norm")
+        return dict(zip(PARAMETER_KINDS, groups, strict=True))
 
     def draw_weights(self) -> None:
-        draw_parameters(self.architecture.ops(), self.weights, self.biases, self.seed)
+        draw_parameters(self.architecture.ops, self.weights, self.biases, self.seed)
+        for gain in self.views()["norm_gains"]:
+            gain.fill(1)
         self.drew_weights, self.drawn_checksums = True, [self.checksum(0), self.checksum(-1)]
 
     def checksum(self, layer: int) -> int:
         """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""
-        arrays = [self.weights[layer], *self.biases[-1:] * (layer < 0)]
+        arrays = self.weights[-1:] + self.biases[-1:] if layer else self.weights[:1]
         return zlib.crc32(b"".join(values.ravel("K").tobytes() for values in arrays))
 
     def is_as_drawn(self, layer: int) -> bool:
@@ -106,11 +117,11 @@ class Model:
             moments[-1].fill(0)
         self.train_state = replace(state, optimizer=optimizer, moments=moments)
 
-    def workspace_for(self, x: Inputs, batch: int) -> _engine.Workspace:
-        moments = len(self.train_state.moments)
-        plan = batch, moments, self.engine.multiplies_csr(x.matrix)
+    def workspace_for(self, x: Inputs, batch: int, lazy: bool = False) -> _engine.Workspace:
+        job = batch, len(self.train_state.moments), lazy
+        plan = *job, self.engine.multiplies_csr(x.matrix, lazy)
         if self.spare_workspace is None or self.spare_workspace[0] != plan:
-            self.spare_workspace = plan, _engine.Workspace(self.engine, x.matrix, batch, moments)
+            self.spare_workspace = plan, _engine.Workspace(self.engine, x.matrix, *job)
         return self.spare_workspace[1]
 
     def writing(self) -> _engine.Writing:
@@ -126,7 +137,7 @@ class Model:
 
     def read(self, X: Any, name: str = "X") -> Inputs:
         schema = self.schema
-        return read_inputs(name, X, self.architecture.sizes[0], schema.columns, schema.example_shape)
+        return read_inputs(name, X, self.architecture.inputs, schema.columns, schema.example_shape)
 
     def run(self, x: Inputs, kind: int, rows: Array | None = None, **extras: Any) -> Array:
         try:
@@ -150,22 +161,22 @@ class Model:
         out = self.run(x, kind)
         return out[0, ...] if x.single else out
 
-    def activations(self, x: Inputs) -> list[Array]:
-        hidden = [
-            np.empty((len(x), width), self.architecture.dtype) for width in self.architecture.sizes[1:-1]
-        ]
-        self.run(x, _engine.LABELS, hidden=hidden)
-        return hidden
+    def dense_inputs(self, x: Inputs, first: int) -> list[Array]:
+        """What each dense layer from the `first` on reads."""
+        shape = self.architecture
+        tensors = {op.source: np.empty((len(x), op.inputs), shape.dtype) for op in shape.dense_ops[first:]}
+        self.run(x, _engine.LABELS, hidden=[tensors.get(tensor) for tensor in range(len(shape.ops))])
+        return list(tensors.values())
 
     def require_finite_parameters(self) -> None:
-        for name, arrays in (("weights", self.weights), ("biases", self.biases)):
+        for name, arrays in self.views().items():
             for layer, values in enumerate(arrays):
                 require_finite(f"{name}[{layer}]", values)
 
     def require_sound_parameters(self, problem: str) -> None:
         """After an overflow: raise if the weights, not the data, are to blame."""
         self.require_finite_parameters()
-        largest = float(abs(self.engine.parameters).max())
+        largest = float(abs(self.engine.parameters).max(initial=0))
         if largest > ABSURD_WEIGHT:
             raise ValueError(
                 f"{problem}: the network's weights are as large as {largest:.3g}. If training at too high a "

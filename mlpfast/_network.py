@@ -1,5 +1,6 @@
 """The public face of a network."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -7,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import _checks
-from ._architecture import Architecture, count_parameters
+from . import _checks, _composition
+from ._architecture import Architecture
 from ._checks import Array, mismatch
 from ._data import Columns, Scaling, check_classes, prepare_data, real_array
 from ._engine import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
@@ -16,7 +17,8 @@ from ._inspection import Explanation, Summary, explain
 from ._model import Model
 from ._parameters import Gradients, Parameters
 from ._settings import Activation, Loss, Optimizer, Schedule
-from ._training import FitConfig, FullBatch, Objective, evaluate, fit
+from ._training import FitConfig, FullBatch, Objective, Tape, apply, evaluate, fit
+from .layers import Layer
 
 if TYPE_CHECKING:
     from ._io import FilePath
@@ -29,8 +31,9 @@ class MLP:
 
     `sizes` lists the widths from the inputs to the outputs, as in `[784, 128, 10]`.
 
-    - activation: "relu", "leaky_relu", "tanh", "sigmoid", "gelu", "silu", "identity", `LeakyReLU(slope)`,
-      or a list with one for each hidden layer.
+    - activation: "relu", "leaky_relu", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "elu", "softplus",
+      "mish", "sine", "clip", "identity", `LeakyReLU(slope)`, `ELU(alpha)`, `Clip(low, high)`, or a list
+      with one for each hidden layer.
     - output: "softmax" (classes), "sigmoid" (binary, multilabel), "identity" (regression) or "exp" (counts).
     - dropout: the share of hidden units dropped in training, or a list with one for each hidden layer.
     - standardize: whether training scales inputs and regression targets. "auto" does so if they are far from
@@ -56,7 +59,10 @@ class MLP:
         threads: int | None = None,
         backend: str = "auto",
     ) -> None:
-        model = Model(Architecture.checked(sizes, activation, dropout, output, dtype), seed, threads, backend)
+        shape = Architecture.checked(sizes, activation, dropout, output, dtype)
+        self._start(Model(shape, seed, threads, backend), standardize, classes)
+
+    def _start(self, model: Model, standardize: bool | str, classes: Any) -> None:
         model.standardize = _checks.flag_or_auto("standardize", standardize)
         if classes is not None:
             model.set_schema(
@@ -64,6 +70,30 @@ class MLP:
             )
         model.draw_weights()
         self._model = model
+
+    @classmethod
+    def from_layers(
+        cls,
+        inputs: int,
+        layers: Sequence[Layer],
+        *,
+        output: str = "softmax",
+        standardize: bool | str = "auto",
+        classes: Any = None,
+        dtype: Any = "float32",
+        seed: int | None = None,
+        threads: int | None = None,
+        backend: str = "auto",
+    ) -> Self:
+        """A network of activations and the layers in `mlpfast.layers`. The options are the constructor's."""
+        net = cls.__new__(cls)
+        net._start(
+            Model(Architecture.of_layers(inputs, layers, output, dtype), seed, threads, backend),
+            standardize,
+            classes,
+        )
+        _composition.take_values(net._model, layers)
+        return net
 
     @classmethod
     def from_weights(
@@ -98,6 +128,28 @@ class MLP:
         return self._model.architecture.sizes
 
     @property
+    def n_outputs(self) -> int:
+        return self._model.architecture.outputs
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Each `Dense` and `LayerNorm` in it holds its live arrays."""
+        return _composition.live_layers(self._model)
+
+    def __getitem__(self, part: slice) -> Self:
+        """An independent copy of those layers, with the scaling and the output of the ends it reaches."""
+        return self._holding(_composition.sliced(self._model, part))
+
+    __iter__ = None  # slices alone do not make a sequence
+
+    def copy_from(self, other: "MLP", share: float = 1.0) -> Self:
+        """Move the parameters that share of the way to the other's, and take its scalings and classes."""
+        if not isinstance(other, MLP):
+            raise TypeError(mismatch("other", "an MLP", other))
+        _composition.blend(self._model, other._model, share)
+        return self
+
+    @property
     def output(self) -> str:
         return self._model.architecture.output
 
@@ -107,11 +159,11 @@ class MLP:
 
     @property
     def n_parameters(self) -> int:
-        return count_parameters(self.sizes)
+        return self._model.architecture.n_parameters
 
     @property
     def weights(self) -> Parameters:
-        """`weights[l]` has shape `(sizes[l + 1], sizes[l])`. It is live: edits take effect at once."""
+        """An `(outputs, inputs)` matrix for each dense layer. It is live: edits take effect at once."""
         return Parameters("weights", self._model.weights, self._model.engine)
 
     @weights.setter
@@ -196,6 +248,7 @@ class MLP:
         - schedule: `Cosine(warmup)`, `Step(every, factor)`, or a function from this call's progress in [0, 1]
           to a multiplier of the rate.
         - loss: by default the output's own. Regression also takes "absolute", `Huber(delta)`, `Quantile(q)`.
+          Or a function from a batch's logits and targets to each row's loss and its derivative by the logits.
         - sample_weight, class_weight: only their ratios matter. `class_weight` is "balanced", a dict by label
           or a list in the order of `classes`.
         - validation: `(X, y)`, `(X, y, sample_weight)`, or the share of rows to hold out.
@@ -243,12 +296,24 @@ class MLP:
         """The gradient of the mean loss over all of X, without dropout. The network does not change."""
         model = self._model
         with model.reading():
-            data = prepare_data(model.architecture, model.schema, X, y, sample_weight, class_weight)[0]
-            batch = FullBatch(model, data.normalized(), Objective.checked(model, loss, label_smoothing))
+            objective = Objective.checked(model, loss, label_smoothing)
+            data = prepare_data(
+                model.architecture, model.schema, X, y, sample_weight, class_weight, loss=loss
+            )[0]
+            batch = FullBatch(model, data.normalized(), objective)
             value = batch.compute()
-        gradients = Gradients(*model.engine.views(batch.gradient))
+        gradients = Gradients.in_buffer(model, batch.gradient)
         gradients.loss = value
         return gradients
+
+    def forward(self, X: Any) -> Tape:
+        """A tape whose `outputs` are `logits(X)` with dropout on, and whose `backward` gives gradients."""
+        return Tape(self._model, X)
+
+    def apply(self, gradients: Gradients, optimizer: Optimizer | None = None) -> Self:
+        """One step down those gradients, by that optimizer, or the last one given, or else `Adam()`."""
+        apply(self._model, gradients, optimizer)
+        return self
 
     # Prediction. One example alone gives one result, without the first axis.
 
@@ -260,11 +325,11 @@ class MLP:
             indices = model.predict(X, LABELS)
         elif shape.output == "sigmoid":
             indices = (model.predict(X, LOGITS) > 0).astype(np.int64)
-            if shape.sizes[-1] == 1:
+            if shape.outputs == 1:
                 indices = indices[..., 0]
         else:
             values = model.predict(X, OUTPUTS)
-            if shape.sizes[-1] > 1:
+            if shape.outputs > 1:
                 return values
             return values.ravel() if values.ndim == 2 else values[0]
         return (indices if indices.ndim else indices[()]) if model.labels is None else model.labels[indices]
@@ -276,7 +341,7 @@ class MLP:
             return model.predict(X, OUTPUTS)
         self._require_sigmoid("predict_proba")
         yes = model.predict(X, OUTPUTS)
-        return np.concatenate([1 - yes, yes], axis=-1) if self.sizes[-1] == 1 else yes
+        return np.concatenate([1 - yes, yes], axis=-1) if self.n_outputs == 1 else yes
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, finite however extreme the logits."""
@@ -286,7 +351,7 @@ class MLP:
         self._require_sigmoid("predict_log_proba")
         with model.reading():
             yes = model.predict(X, LOG_OUTPUTS)
-            return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.sizes[-1] == 1 else yes
+            return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.n_outputs == 1 else yes
 
     def _require_sigmoid(self, method: str) -> None:
         if self.output != "sigmoid":
@@ -306,9 +371,9 @@ class MLP:
             return evaluate(model, data.normalized())[1]
 
     def activations(self, X: Any) -> list[Array]:
-        """The outputs (n, width) of each hidden layer, without dropout."""
+        """The values (n, width) that each dense layer after the first reads, without dropout."""
         x = self._model.read(X)
-        hidden = self._model.activations(x)
+        hidden = self._model.dense_inputs(x, 1)
         return [values[0] for values in hidden] if x.single else hidden
 
     def jacobian(self, X: Any) -> Array:
@@ -321,6 +386,18 @@ class MLP:
     def explain(self, x: Any, layer: int = 0, unit: int = 0) -> Explanation:
         """Split one neuron's score on one example into what each of its inputs adds, and the bias."""
         return explain(self._model, x, layer, unit)
+
+    def as_ctypes(self) -> Any:
+        """A C function `int f(const double *x, int64_t rows, double *out)`, valid while the result lives.
+
+        It writes a classifier's probabilities, or else `predict`, and returns 0. docs/layers.md has the rest.
+        """
+        doubles = ctypes.POINTER(ctypes.c_double)
+        function: Any = ctypes.CFUNCTYPE(ctypes.c_int, doubles, ctypes.c_int64, doubles)(
+            self._model.engine.entry_point()
+        )
+        function.engine = self._model.engine
+        return function
 
     # Files and other libraries. Their modules load on first use.
 

@@ -1,19 +1,27 @@
 """Frozen settings: optimizers, schedules, and the activations and losses that take a number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._checks import Array, flag, fraction, mismatch, non_negative, number, positive, whole
+from ._checks import (
+    Array,
+    check_fields,
+    finite,
+    flag,
+    fraction,
+    mismatch,
+    non_negative,
+    number,
+    positive,
+    whole,
+)
 
 
-def _check(settings: object, **checks: Callable[[str, Any], object]) -> None:
-    """Replace each field by its checked, plain-Python value."""
-    for field, check in checks.items():
-        value = check(f"{type(settings).__name__}'s {field}", getattr(settings, field))
-        object.__setattr__(settings, field, value)
+def _clip_norm(name: str, value: object) -> float | None:
+    return None if value is None else positive(name, value)
 
 
 @dataclass(frozen=True)
@@ -24,9 +32,11 @@ class SGD:
     momentum: float = 0.0
     nesterov: bool = False
     weight_decay: float = 0.0
+    clip_norm: float | None = None  # the whole gradient is scaled down to at most this length
 
     def __post_init__(self) -> None:
-        _check(self, lr=non_negative, momentum=fraction, nesterov=flag, weight_decay=non_negative)
+        check_fields(self, lr=non_negative, momentum=fraction, nesterov=flag, weight_decay=non_negative)
+        check_fields(self, clip_norm=_clip_norm)
         if self.nesterov and not self.momentum:
             raise ValueError("SGD's nesterov=True needs a momentum above 0")
 
@@ -36,7 +46,7 @@ class SGD:
 
     def engine_settings(self) -> dict[str, Any]:
         settings = {"beta1": self.momentum, "nesterov": self.nesterov, "coupled_decay": self.weight_decay}
-        return {"kind": "sgd", **settings}
+        return {"kind": "sgd", "clip_norm": self.clip_norm or 0, **settings}
 
 
 def _betas(name: str, value: object) -> tuple[float, float]:
@@ -53,9 +63,16 @@ class Adam:
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+    clip_norm: float | None = None  # the whole gradient is scaled down to at most this length
+    lazy: bool = False  # with CSR input, a step touches only the first weights of the columns in its batch
 
     def __post_init__(self) -> None:
-        _check(self, lr=non_negative, betas=_betas, eps=positive, weight_decay=non_negative)
+        check_fields(self, lr=non_negative, betas=_betas, eps=positive, weight_decay=non_negative)
+        check_fields(self, clip_norm=_clip_norm, lazy=flag)
+        if self.lazy and self.clip_norm:
+            raise ValueError(
+                "Adam takes lazy=True or a clip_norm, not both: clipping needs the whole gradient"
+            )
 
     @property
     def n_moments(self) -> int:
@@ -63,7 +80,12 @@ class Adam:
 
     def engine_settings(self) -> dict[str, Any]:
         betas = dict(zip(("beta1", "beta2"), self.betas, strict=True))
-        return {"kind": "adam", **betas, "epsilon": self.eps, "decoupled_decay": self.weight_decay}
+        settings = {
+            "epsilon": self.eps,
+            "decoupled_decay": self.weight_decay,
+            "clip_norm": self.clip_norm or 0,
+        }
+        return {"kind": "adam", **betas, **settings}
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class Cosine:
     warmup: float = 0.0
 
     def __post_init__(self) -> None:
-        _check(self, warmup=fraction)
+        check_fields(self, warmup=fraction)
 
     def __call__(self, progress: float | Array) -> Any:
         falling = (1 + np.cos(np.pi * (progress - self.warmup) / (1 - self.warmup))) / 2
@@ -88,7 +110,9 @@ class Step:
     factor: float = 0.1
 
     def __post_init__(self) -> None:
-        _check(self, every=lambda name, value: whole(name + " (epochs)", value, 1, 2**62), factor=positive)
+        check_fields(
+            self, every=lambda name, value: whole(name + " (epochs)", value, 1, 2**62), factor=positive
+        )
 
 
 @dataclass(frozen=True)
@@ -98,7 +122,30 @@ class LeakyReLU:
     slope: float = 0.01
 
     def __post_init__(self) -> None:
-        _check(self, slope=lambda name, value: number(name, value, "a finite number", lambda _: True))
+        check_fields(self, slope=finite)
+
+
+@dataclass(frozen=True)
+class ELU:
+    """`z` above zero and `alpha * (exp(z) - 1)` below."""
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_fields(self, alpha=positive)
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`z`, but no lower than `low` and no higher than `high`."""
+
+    low: float = -1.0
+    high: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_fields(self, low=finite, high=finite)
+        if self.low >= self.high:
+            raise ValueError(f"Clip's low must be below its high, got {self.low:g} and {self.high:g}")
 
 
 @dataclass(frozen=True)
@@ -108,23 +155,37 @@ class Huber:
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        _check(self, delta=positive)
+        check_fields(self, delta=positive)
+
+
+def _quantiles(name: str, value: object) -> float | tuple[float, ...]:
+    def one(q: object) -> float:
+        return number(name, q, "between 0 and 1", lambda q: 0 < q < 1)
+
+    several = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1 and len(value)
+    return tuple(map(one, np.array(value, object))) if several else one(value)
 
 
 @dataclass(frozen=True)
 class Quantile:
-    """The pinball loss, whose minimum is the `q` quantile."""
+    """The pinball loss, whose minimum is the `q` quantile. A list has one for each output."""
 
-    q: float = 0.5
+    q: float | Sequence[float] = 0.5
 
     def __post_init__(self) -> None:
-        _check(self, q=lambda name, value: number(name, value, "between 0 and 1", lambda q: 0 < q < 1))
+        check_fields(self, q=_quantiles)
 
 
 Optimizer: TypeAlias = SGD | Adam
 Schedule: TypeAlias = Cosine | Step | Callable[[float], float]
-Activation: TypeAlias = str | LeakyReLU
-Loss: TypeAlias = str | Huber | Quantile
+Activation: TypeAlias = str | LeakyReLU | ELU | Clip
+LossFunction: TypeAlias = Callable[[Array, Array], tuple[Any, Any]]
+Loss: TypeAlias = str | Huber | Quantile | LossFunction
+
+
+def check_optimizer(optimizer: object) -> None:
+    if not isinstance(optimizer, SGD | Adam | None):
+        raise TypeError(mismatch("optimizer", "mlpfast.SGD(...) or mlpfast.Adam(...)", optimizer))
 
 
 def _multiplier(schedule: Callable[[float], Any], progress: float) -> float:

@@ -11,6 +11,14 @@ const mlp_op_methods *mlp_methods(const mlp_op *op);
 mlp_progress mlp_forward(mlp_pass *pass, int last_tensor);
 mlp_progress mlp_backward(mlp_pass *pass);
 
+/* After mlp_forward: takes tangents from the input to the logits. */
+void mlp_tangents(const mlp_pass *pass);
+
+static inline void mlp_set_dropout(mlp_pass *pass, mlp_dropout dropout, int64_t steps_on) {
+    pass->dropout = dropout.on;
+    pass->dropout_key = mlp_hash(mlp_hash(~dropout.seed) + (uint64_t)(dropout.step + steps_on));
+}
+
 static inline int mlp_width(const mlp_network *net, int tensor) {
     return tensor ? net->ops[tensor - 1].outputs : net->ops[0].inputs;
 }

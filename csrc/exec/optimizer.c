@@ -1,4 +1,5 @@
 /* The end of a training step: each worker applies the batch's gradient to its share of the parameters. */
+#include "../platform/float_mode.h"
 #include "../platform/pool.h"
 #include "workspace.h"
 
@@ -9,6 +10,7 @@
 mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_before) {
     mlp_update u = {.rate = rate,
                     .keep = 1 - rate * o->decoupled_decay,
+                    .scale = 1,
                     .decay = o->coupled_decay,
                     .beta1 = o->beta1,
                     .beta2 = o->beta2,
@@ -25,7 +27,9 @@ mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_bef
 
 /* ---- The broadcast (see workspace.h) ---- */
 
-static bool broadcasts_weights(const mlp_op_state *s) { return s->weights == s->weight_gradient; }
+static bool broadcasts_weights(const mlp_op_state *s) {
+    return s->weights && s->weights == s->weight_gradient;
+}
 
 /* A data-parallel shard is whole stored rows, and so one run of elements. */
 static ptrdiff_t broadcast_length(const mlp_op *op, const mlp_op_state *s) {
@@ -54,7 +58,7 @@ void mlp_prefetch_broadcast(const mlp_pass *p) {
     for (const mlp_op *op = p->net->ops; op < p->net->ops + p->net->n_ops; op++) {
         const mlp_op_state *s = mlp_state(p, op);
         if (broadcasts_weights(s)) mlp_prefetch_now(p, s->weights, op->biases - op->weights);
-        mlp_prefetch_now(p, s->biases, op->outputs);
+        if (op->has_parameters) mlp_prefetch_now(p, s->biases, op->outputs);
     }
 }
 
@@ -68,24 +72,24 @@ static mlp_epilogue sink_for(const mlp_pass *p, const mlp_op *op, const mlp_opti
                       .second = mlp_advance(p, o->second, start),
                       .update = update,
                       .squares = o->penalty > 0 ? squares : NULL};
-    const bool plain = !e.first && !e.squares && update->decay == 0 && update->keep == 1;
+    const bool plain =
+        !e.first && !e.squares && update->scale == 1 && update->decay == 0 && update->keep == 1;
     e.kind = o->kind == MLP_STORE_GRADIENT ? MLP_STORE
              : o->kind == MLP_ADAM         ? MLP_ADAM_STEP
              : plain                       ? MLP_DESCEND
                                            : MLP_SGD_STEP;
-    if (e.kind == MLP_STORE) e.out.data = e.first;
+    if (e.kind == MLP_STORE) e.out.data = mlp_advance(p, o->gradient, start);
     return e;
 }
 
 static void update_weights(const mlp_worker *w, const mlp_op *op, const mlp_optimizer *o, double *squares) {
     const mlp_pass *p = &w->pass;
     const mlp_op_state *s = mlp_state(p, op);
-    const ptrdiff_t start = mlp_shard_start(op, s->shard);
+    const ptrdiff_t start = s->sparse ? 0 : mlp_shard_start(op, s->shard);
     const mlp_epilogue sink = sink_for(p, op, o, &w->weight_update, op->weights + start, squares);
-    if (!s->weight_gradient) {
-        mlp_methods(op)->weight_gradient(p, op, &sink);
-        return;
-    }
+    if (s->sparse) p->kernels->sparse_step(&sink, op, s->sparse);
+    if (!s->weight_gradient) mlp_methods(op)->weight_gradient(p, op, &sink);
+    if (s->sparse || !s->weight_gradient) return;
     const void *first =
         s->weight_gradients > 1 ? mlp_of_worker(p, s->weight_gradient, 0) : s->weight_gradient;
     p->kernels->apply_epilogue(&sink, &(mlp_block){.values = {mlp_advance(p, first, start), op->stride},
@@ -123,11 +127,54 @@ double mlp_optimizer_step(const mlp_workspace *space, const mlp_worker *w, const
     /* The first op goes last, since the next step starts with it. */
     for (int i = p->net->n_ops - 1; i >= 0; i--) {
         const mlp_op *op = &p->net->ops[i];
+        if (!op->has_parameters) continue;
         update_weights(w, op, o, &squares);
         if (p->states[i].updates_biases) update_biases(w, op, o);
         if (space->broadcasts) broadcast(p, op);
     }
     return squares;
+}
+
+/* ---- A step by a stored gradient ---- */
+
+enum { APPLY_RUN = 1 << 14 }; /* elements, a whole number of cache lines */
+
+typedef struct {
+    const mlp_pass *pass;
+    const mlp_optimizer *optimizer;
+    const mlp_update *update;
+    const void *gradient;
+} apply_job;
+
+/* The padding is zeros and stays so, which lets the whole buffer pass as one row. */
+static void apply_share(const void *message, int task) {
+    const apply_job *job = message;
+    const mlp_pass *p = job->pass;
+    const ptrdiff_t length = p->net->length, runs = (length + APPLY_RUN - 1) / APPLY_RUN;
+    for (ptrdiff_t run = runs * task / p->workers; run < runs * (task + 1) / p->workers; run++) {
+        const ptrdiff_t start = run * APPLY_RUN;
+        const mlp_epilogue sink = sink_for(p, p->net->ops, job->optimizer, job->update, start, NULL);
+        const int count = length - start < APPLY_RUN ? (int)(length - start) : APPLY_RUN;
+        p->kernels->apply_epilogue(
+            &sink, &(mlp_block){{mlp_advance(p, job->gradient, start), 0}, 0, 0, 1, count, 1, 0});
+    }
+}
+
+mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *o, const void *gradient, double rate) {
+    const mlp_pass p = {.net = net,
+                        .kernels = mlp_kernels_for(net->isa, net->type),
+                        .workers = net->length / APPLY_RUN / 4 < net->threads
+                                       ? (int)(net->length / APPLY_RUN / 4 + 1)
+                                       : net->threads};
+    const mlp_float_mode mode = mlp_flush_denormals();
+    const double norm = sqrt(p.kernels->sum_squares(gradient, net->length));
+    if (isfinite(norm)) {
+        mlp_update update = mlp_update_for(o, rate, o->steps++);
+        if (o->clip_norm > 0) update.scale = fmin(1, o->clip_norm / (norm + 1e-6)); /* as PyTorch clips */
+        mlp_parallel(p.workers, apply_share, &(apply_job){&p, o, &update, gradient}, sizeof(apply_job));
+    }
+    mlp_set_float_mode(mode);
+    return isfinite(norm) ? MLP_OK : MLP_NOT_FINITE;
 }
 
 /* ---- Copying and checking parameters between epochs, without moving them from their cores ---- */

@@ -5,8 +5,8 @@
 #include <string.h>
 
 static bool readable_in_place(const mlp_request *request, const mlp_network *net, const mlp_input_matrix *x) {
-    return !request->rows && x->type == net->type && !x->swapped && mlp_has_contiguous_rows(x) &&
-           !net->input_scaling.scale &&
+    return net->starts_dense && !request->rows && x->type == net->type && !x->swapped &&
+           mlp_has_contiguous_rows(x) && !net->input_scaling.scale &&
            (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0 &&
            x->row_stride >= (ptrdiff_t)x->columns * x->item && x->row_stride <= INT_MAX;
 }
@@ -22,7 +22,7 @@ static void load_inputs(const mlp_row_blocks *blocks, mlp_pass *p, char *buffer)
     mlp_matrix a = {buffer, mlp_padded(x->columns, p->kernels->item)};
     if (readable_in_place(blocks->request, p->net, x))
         a = (mlp_matrix){(char *)x->data + first * x->row_stride, x->row_stride / x->item};
-    else if (mlp_multiplies_csr(p->net, x))
+    else if (mlp_multiplies_csr(p->net, x, false))
         p->csr = x;
     else
         p->kernels->gather(a, x, &p->net->input_scaling, p->batch, (mlp_range){0, x->columns});
@@ -54,9 +54,12 @@ static int write_outputs(const mlp_pass *p, const mlp_request *request, mlp_matr
     const int64_t first = p->batch.first;
     if (request->kind == MLP_LABELS) {
         p->kernels->labels((int64_t *)request->out + first, z, p->rows, outputs);
-    } else if (request->kind == MLP_OUTPUTS && scaling->scale) {
+    } else if (request->kind == MLP_WIDE_OUTPUTS || (request->kind == MLP_OUTPUTS && scaling->scale)) {
+        if (p->net->output != MLP_IDENTITY_OUT)
+            p->kernels->outputs(z, z, p->rows, outputs, p->net->output, false);
         p->kernels->widen((double *)request->out + first * outputs, z, p->rows, outputs, scaling->scale, true,
                           scaling->offset);
+        if (p->net->output == MLP_EXP_OUT) return p->kernels->find_bad_row(z, p->rows, outputs);
     } else {
         const mlp_matrix out = {mlp_advance(p, request->out, first * outputs), outputs};
         const mlp_output_function output = request->kind == MLP_LOGITS ? MLP_IDENTITY_OUT : p->net->output;
@@ -71,8 +74,8 @@ static int write_outputs(const mlp_pass *p, const mlp_request *request, mlp_matr
 static bool packs_logits(const mlp_pass *p, const mlp_request *request) {
     const mlp_network *net = p->net;
     const mlp_op *last = &net->ops[net->n_ops - 1];
-    return last->outputs == 1 && p->rows >= 8 && last->kind == MLP_DENSE && !(p->csr && last->source == 0) &&
-           !request->objective && request->kind != MLP_LABELS &&
+    return last->outputs == 1 && p->rows >= 8 && last->kind == MLP_DENSE && last->skip < 0 &&
+           !(p->csr && last->source == 0) && !request->objective && request->kind != MLP_LABELS &&
            (net->backend == MLP_AUTO || net->backend == MLP_FUSED);
 }
 
@@ -81,6 +84,8 @@ static int predict_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memory
     const mlp_request *request = blocks->request;
     const int last = net->n_ops;
     const size_t buffer_bytes = blocks->row_bytes / (size_t)net->n_buffers * (size_t)p->rows;
+    if (request->dropout.on) mlp_set_dropout(p, request->dropout, 0);
+    p->rows_before = p->batch.first;
     load_inputs(blocks, p, memory);
     for (const mlp_op *op = net->ops; op < net->ops + last; op++)
         *mlp_result(p, op) = (mlp_tensor){
@@ -89,7 +94,7 @@ static int predict_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memory
 
     for (int tensor = 1; request->hidden && tensor < last; tensor++) {
         mlp_forward(p, tensor);
-        copy_out(p, request->hidden[tensor - 1], tensor);
+        if (request->hidden[tensor]) copy_out(p, request->hidden[tensor], tensor);
     }
     mlp_forward(p, last);
 
@@ -104,7 +109,7 @@ mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_n
                        const mlp_input_matrix *x) {
     if (request->kind == MLP_JACOBIAN) return mlp_jacobian(request, bad_row, net, x);
     const int item = mlp_kernels_for(net->isa, net->type)->item;
-    const bool gathers = !readable_in_place(request, net, x) && !mlp_multiplies_csr(net, x);
+    const bool gathers = !readable_in_place(request, net, x) && !mlp_multiplies_csr(net, x, false);
     const ptrdiff_t tensors = mlp_padded(mlp_max(net->widest, gathers ? x->columns : 0), item),
                     losses = request->objective ? 3 * mlp_padded(mlp_width(net, net->n_ops), item) : 0;
     mlp_row_blocks blocks = {.net = net,

@@ -31,7 +31,8 @@ static shape shape_of(const mlp_network *net, int i, mlp_job job) {
                    .arrays = 1 + job.moments,
                    .input_lines = inputs,
                    .output_lines = outputs,
-                   .weight_lines = (op->output_major ? inputs : outputs) * mlp_stored_rows(op),
+                   .weight_lines = (op->output_major ? inputs : outputs) *
+                                   (op->kind == MLP_DENSE ? mlp_stored_rows(op) : 8),
                    .gemms = op->source ? 3 : 2,
                    .first = op->source == 0};
 }
@@ -81,10 +82,14 @@ static double plan_for(mlp_grid *grids, const mlp_network *net, mlp_job job, int
         double best = data_parallel(s, workers);
         grids[i] = (mlp_grid){1, 1};
         if (i == 0 && job.csr) {
-            total += s.weight_lines * LINE_UPDATED * s.arrays / workers;
+            /* A lazy step waits on memory for each entry, of which a row has some tens. */
+            total += (job.lazy ? s.batch * 32 * s.output_lines * LINE_STREAMED : s.weight_lines) *
+                     LINE_UPDATED * s.arrays / workers;
             continue;
         }
-        const bool may_split = net->ops[i].kind == MLP_DENSE && job.batch <= MOST_TENSOR_PARALLEL_ROWS;
+        const bool may_split = net->ops[i].kind == MLP_DENSE &&
+                               (!s.first || (net->starts_dense && !job.input_gradient)) &&
+                               job.batch <= MOST_TENSOR_PARALLEL_ROWS;
         for (int parts = workers; may_split && parts >= 1; parts--) {
             const mlp_grid grid = {parts, workers / parts};
             const double cycles =

@@ -12,12 +12,6 @@
 
 #include "../ops/op.h"
 
-typedef struct {
-    int64_t batch;
-    int moments; /* that the optimizer keeps for each parameter */
-    bool csr;    /* see mlp_multiplies_csr */
-} mlp_job;
-
 /* Fills a grid for each op and returns the number of workers. */
 int mlp_plan_threads(mlp_grid *grids, const mlp_network *net, mlp_job job);
 

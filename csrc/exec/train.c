@@ -43,8 +43,8 @@ static double batch_share(const mlp_dataset *data, const int64_t *rows, int64_t 
 
 static void begin_step(mlp_worker *w, const training *run, int64_t step) {
     const mlp_dataset *data = &run->data;
-    const int64_t first = step * run->space->batch,
-                  count = least(run->space->batch, run->steps.count - first);
+    const int64_t first = step * run->space->job.batch,
+                  count = least(run->space->job.batch, run->steps.count - first);
     const double share = batch_share(data, run->steps.order + first, count),
                  penalty = run->optimizer.penalty * share;
     w->factor = data->gradient_scale * share;
@@ -53,9 +53,8 @@ static void begin_step(mlp_worker *w, const training *run, int64_t step) {
     w->weight_update = w->bias_update =
         mlp_update_for(&run->optimizer, run->steps.rates[step], run->optimizer.steps + step);
     w->weight_update.decay += penalty;
-    w->pass.csr = run->space->csr ? &data->x : NULL;
-    w->pass.dropout = run->steps.dropout;
-    w->pass.dropout_key = mlp_hash(mlp_hash(~run->steps.seed) + (uint64_t)(run->steps.first_step + step));
+    w->pass.csr = run->space->job.csr ? &data->x : NULL;
+    mlp_set_dropout(&w->pass, run->steps.dropout, step);
 }
 
 static void prefetch_rows(const mlp_pass *p, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
@@ -82,15 +81,15 @@ static void load_inputs(mlp_worker *w, const training *run, mlp_rows next) {
     }
     for (int i = 0; objective->labels && i < own_next.count; i++)
         __builtin_prefetch(objective->labels + own_next.list[i]);
-    if (!objective->labels)
+    if (!objective->labels && objective->loss != MLP_GIVEN_GRADIENT)
         prefetch_rows(p, &objective->targets, own_next, (mlp_range){0, objective->targets.columns});
 }
 
 static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, int64_t rows_before) {
     const mlp_workspace *space = run->space;
     const int64_t *order = run->steps.order, total = run->steps.count,
-                  first = step * space->batch + rows_before;
-    const int64_t rows = least(least(space->micro_batch, space->batch - rows_before), total - first),
+                  first = step * space->job.batch + rows_before;
+    const int64_t rows = least(least(space->micro_batch, space->job.batch - rows_before), total - first),
                   next = first + rows;
     /* The order was written on the caller's core. */
     for (int64_t ahead = next + rows; ahead < least(next + 2 * rows, total); ahead += 8)
@@ -104,23 +103,33 @@ static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, 
     p->rows = mlp_length(own);
     p->rows_before = rows_before;
     w->has_loss = false;
-    if (!space->csr)
+    if (!space->job.csr)
         load_inputs(w, run, (mlp_rows){order + next, 0, (int)least(space->micro_batch, total - next)});
 }
 
 /* Fills the logits' gradient, and returns the worker's part of the batch's loss. */
-static double compute_loss(const mlp_worker *w, const mlp_dataset *data) {
+static double compute_loss(const mlp_worker *w, const training *run) {
     const mlp_pass *p = &w->pass;
+    const mlp_dataset *data = &run->data;
     const mlp_tensor logits = p->tensors[p->net->n_ops];
     const mlp_rows rows = mlp_own_rows(p);
     const int outputs = mlp_width(p->net, p->net->n_ops);
     double *factors = data->row_weights ? w->row_factors : NULL;
     for (int i = 0; factors && i < p->rows; i++) factors[i] = data->row_weights[rows.list[i]] * w->factor;
-    p->kernels->targets(w->targets, w->loss_parameters, &data->objective, &p->net->target_scaling, rows,
-                        outputs);
+    const bool given = data->objective.loss == MLP_GIVEN_GRADIENT;
+    p->kernels->targets(w->targets, w->loss_parameters, &data->objective,
+                        given ? &(mlp_scaling){0} : &p->net->target_scaling,
+                        given ? (mlp_rows){NULL, rows.list - run->steps.order, rows.count} : rows, outputs);
     const double sum = p->kernels->loss(logits.gradient, NULL, logits.value, w->targets, w->loss_parameters,
                                         &data->objective, factors, w->factor, p->rows, outputs);
     return p->kernels->find_bad_row(logits.value, p->rows, outputs) < 0 ? sum * w->loss_factor : NAN;
+}
+
+static void write_input_gradient(const mlp_pass *p, const mlp_steps *steps) {
+    const int inputs = mlp_width(p->net, 0);
+    double *rows = steps->input_gradient + (mlp_own_rows(p).list - steps->order) * inputs;
+    p->kernels->widen(rows, p->tensors[0].gradient, p->rows, inputs, p->net->input_scaling.scale, false,
+                      NULL);
 }
 
 static void add_loss(mlp_worker *w, training *run, double part) {
@@ -143,10 +152,11 @@ static void run_phase(const void *message, int worker) {
         mlp_prefetch_broadcast(&w->pass);
     if (!w->has_loss) {
         if (mlp_forward(&w->pass, space->net->n_ops) == MLP_BARRIER) return;
-        add_loss(w, run, compute_loss(w, &run->data));
+        add_loss(w, run, compute_loss(w, run));
         w->has_loss = true;
     }
-    mlp_backward(&w->pass);
+    if (mlp_backward(&w->pass) == MLP_DONE && space->job.input_gradient)
+        write_input_gradient(&w->pass, &run->steps);
 }
 
 /* ---- The caller's loop. The pool's return is the barrier. ---- */
@@ -176,7 +186,7 @@ static void run_micro_batch(phase *next) {
 static mlp_status run_step(phase *next) {
     const mlp_workspace *space = next->run->space;
     const mlp_steps *steps = &next->run->steps;
-    const int64_t count = least(space->batch, steps->count - next->step * space->batch);
+    const int64_t count = least(space->job.batch, steps->count - next->step * space->job.batch);
     double work = 0;
     for (next->rows_before = 0; next->rows_before < count; next->rows_before += space->micro_batch) {
         if (work > WORK_BETWEEN_ASKING) {
@@ -195,14 +205,30 @@ static mlp_status run_step(phase *next) {
     return MLP_OK;
 }
 
+/* Clipping needs the whole gradient before any update, so each step stores it and then applies it. */
+static mlp_status train_clipped(mlp_workspace *space, mlp_optimizer *optimizer, const mlp_dataset *data,
+                                mlp_steps step) {
+    mlp_optimizer store = {.kind = MLP_STORE_GRADIENT, .gradient = optimizer->gradient};
+    mlp_status status = MLP_OK;
+    for (int64_t left = step.count; status == MLP_OK && left > 0; left -= step.count) {
+        step.count = least(space->job.batch, left);
+        status = mlp_train(space, &store, data, &step);
+        if (status == MLP_OK) status = mlp_apply(space->net, optimizer, store.gradient, *step.rates++);
+        step.order += step.count;
+        step.dropout.step++;
+    }
+    return status;
+}
+
 mlp_status mlp_train(mlp_workspace *space, mlp_optimizer *optimizer, const mlp_dataset *data,
                      const mlp_steps *steps) {
+    if (optimizer->clip_norm > 0) return train_clipped(space, optimizer, data, *steps);
     const mlp_float_mode mode = mlp_flush_denormals();
     training run = {
         .space = space, .data = *data, .steps = *steps, .optimizer = *optimizer, .callers_mode = mode};
     phase next = {.run = &run, .broadcasts = space->broadcasts};
     mlp_status status = MLP_OK;
-    while (status == MLP_OK && next.step * space->batch < steps->count) status = run_step(&next);
+    while (status == MLP_OK && next.step * space->job.batch < steps->count) status = run_step(&next);
     run_pending_update(&next);
     optimizer->steps += next.step;
     mlp_set_float_mode(mode);

@@ -39,11 +39,13 @@ static void start_page(arena *from) { from->used = (from->used / PAGE + 2) * PAG
 
 /* ---- A worker's region ---- */
 
-static bool reads_csr(const mlp_workspace *space, const mlp_op *op) { return space->csr && op->source == 0; }
+static bool reads_csr(const mlp_workspace *space, const mlp_op *op) {
+    return space->job.csr && op->source == 0;
+}
 
 /* Otherwise the gradient goes straight from its GEMM into the optimizer, or all workers share one. */
 static bool has_own_gradient(const mlp_workspace *space, const mlp_op *op, mlp_grid grid) {
-    const bool alone = space->n_workers == 1 && space->micro_batch == space->batch;
+    const bool alone = space->n_workers == 1 && space->micro_batch == space->job.batch;
     return !(alone || mlp_is_tensor_parallel(grid) || reads_csr(space, op));
 }
 
@@ -56,6 +58,7 @@ static void take_exchange_buffers(arena *from, mlp_op_state *states, const mlp_w
     const mlp_network *net = space->net;
     for (int i = 0; i < net->n_ops; i++) {
         const mlp_op *op = &net->ops[i];
+        if (!op->has_parameters) continue;
         if (has_own_gradient(space, op, states[i].grid))
             states[i].weight_gradient = take_bytes(from, (size_t)(op->biases - op->weights) * from->item);
         states[i].bias_gradient = take_rows(from, 1, op->outputs).data;
@@ -84,7 +87,16 @@ static void lay_out_region(arena *from, mlp_worker *w, const mlp_workspace *spac
     w->loss_parameters = take_rows(from, 1, outputs).data;
     w->targets = take_rows(from, rows, outputs);
     w->pass.tensors[0].value =
-        take_rows(from, space->csr || space->starts_tensor_parallel ? 0 : rows, mlp_width(net, 0));
+        take_rows(from, space->job.csr || space->starts_tensor_parallel ? 0 : rows, mlp_width(net, 0));
+    if (space->job.input_gradient) w->pass.tensors[0].gradient = take_rows(from, rows, mlp_width(net, 0));
+    if (space->job.lazy) {
+        /* Only the pages that are used become memory. */
+        const int inputs = widest_share(net->ops[0].inputs, space->n_workers);
+        w->sparse.rows = take_rows(from, inputs, net->ops[0].outputs);
+        w->sparse.inputs = take_bytes(from, sizeof(int32_t) * (size_t)inputs);
+        w->sparse.places = take_bytes(from, sizeof(int32_t) * (size_t)net->ops[0].inputs);
+        w->pass.states[0].sparse = &w->sparse;
+    }
     for (int t = 1; t <= net->n_ops; t++) {
         w->pass.tensors[t].value = take_rows(from, rows, mlp_width(net, t));
         w->pass.tensors[t].gradient = take_rows(from, rows, mlp_width(net, t));
@@ -108,6 +120,7 @@ static void assign_parameters(mlp_pass *p, const mlp_workspace *space, void *sha
     for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
         if (mlp_state(p, op)->weight_gradient) total += op->biases - op->weights;
     for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++) {
+        if (!op->has_parameters) continue;
         mlp_op_state *s = mlp_state(p, op);
         const bool broadcast = space->broadcasts && s->weight_gradient;
         s->weights = broadcast ? s->weight_gradient : mlp_advance(p, net->parameters, op->weights);
@@ -157,7 +170,8 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
     space->worker_bytes = sizes.used;
     const size_t all_workers = space->worker_bytes * (size_t)space->n_workers;
     space->memory =
-        calloc(1, PAGE + all_workers + (space->csr ? (size_t)net->ops[0].biases * sizes.item : 0));
+        calloc(1, PAGE + all_workers +
+                      (space->job.csr && !space->job.lazy ? (size_t)net->ops[0].biases * sizes.item : 0));
     if (!space->memory) return false;
 
     char *base = (char *)space->memory + (-(uintptr_t)space->memory & (PAGE - 1));
@@ -177,26 +191,25 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
     return true;
 }
 
-static void plan(mlp_workspace *space, mlp_grid *grids, int moments) {
-    space->n_workers = mlp_plan_threads(grids, space->net, (mlp_job){space->batch, moments, space->csr});
+static void plan(mlp_workspace *space, mlp_grid *grids) {
+    space->n_workers = mlp_plan_threads(grids, space->net, space->job);
     bool needs_whole_batch = false;
     for (int i = 0; i < space->net->n_ops; i++) needs_whole_batch |= mlp_is_tensor_parallel(grids[i]);
     const int64_t parts =
-        needs_whole_batch ? 1 : (space->batch - 1) / (space->n_workers * MLP_CHUNK_ROWS) + 1;
-    space->micro_batch = (int)((space->batch - 1) / parts + 1);
+        needs_whole_batch ? 1 : (space->job.batch - 1) / (space->n_workers * MLP_CHUNK_ROWS) + 1;
+    space->micro_batch = (int)((space->job.batch - 1) / parts + 1);
     space->broadcasts = space->n_workers > 1 && parts == 1;
     space->starts_tensor_parallel = mlp_is_tensor_parallel(grids[0]);
 }
 
-mlp_workspace *mlp_workspace_new(const mlp_network *net, const mlp_input_matrix *x, int64_t batch,
-                                 int moments) {
+mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
     mlp_workspace *space = malloc(sizeof *space);
     mlp_grid *grids = calloc((size_t)net->n_ops, sizeof *grids);
     void *spare = calloc(1, worker_struct_bytes(net));
     bool ready = space && grids && spare;
     if (ready) {
-        *space = (mlp_workspace){.net = net, .batch = batch, .csr = mlp_multiplies_csr(net, x)};
-        plan(space, grids, moments);
+        *space = (mlp_workspace){.net = net, .job = job};
+        plan(space, grids);
         ready = allocate(space, grids, spare);
     }
     free(grids);

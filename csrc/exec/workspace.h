@@ -11,6 +11,7 @@ typedef struct {
     mlp_pass pass;
     mlp_prefetch_queue prefetch;
     mlp_span *prefetch_room;
+    mlp_sparse_gradient sparse;
     mlp_matrix targets;
     double *row_factors;
     void *loss_parameters;
@@ -24,9 +25,8 @@ typedef struct {
 
 struct mlp_workspace {
     const mlp_network *net;
-    int64_t batch;
+    mlp_job job;
     int micro_batch; /* a larger batch passes in several parts, so memory does not grow with it */
-    bool csr;
     /* After its optimizer step, each worker broadcasts the new parameters into every worker's gradient
      * buffers, where the next step reads them until its gradients overwrite them. A line that travels to and
      * fro moves far faster than one that a core keeps rewriting while another reads it. */

@@ -8,7 +8,8 @@
 /* max(z, 0), but NaN for minus infinity. */
 INLINE vec relu(vec z) { return z - vmin(z, vzero()); }
 
-INLINE vec activate(vec *derivative, vec z, const mlp_activation activation, real leak) {
+/* `first` and `second` are the activation's numbers. */
+INLINE vec activate(vec *derivative, vec z, const mlp_activation activation, vec first, vec second) {
     const vec one = vsplat(1), nan_unless_finite = z - z;
     vec a = z, bell;
     switch (activation) {
@@ -18,7 +19,7 @@ INLINE vec activate(vec *derivative, vec z, const mlp_activation activation, rea
         *derivative = vwhere(z > 0, one);
         break;
     case MLP_LEAKY_RELU:
-        *derivative = vselect(z > 0, one, vsplat(leak));
+        *derivative = vselect(z > 0, one, first);
         a = z * *derivative;
         break;
     case MLP_TANH:
@@ -41,6 +42,36 @@ INLINE vec activate(vec *derivative, vec z, const mlp_activation activation, rea
         *derivative = vfma(a, 1 - gate, gate);
         break;
     }
+    case MLP_ELU: {
+        vec below = first * vexpm1(vmin(vzero(), z));
+        a = vselect(z > 0, z, below) + nan_unless_finite;
+        *derivative = vselect(z > 0, one, below + first);
+        break;
+    }
+    case MLP_SOFTPLUS:
+        a = vsoftplus(z) + nan_unless_finite;
+        *derivative = vsigmoid(z);
+        break;
+    case MLP_MISH: {
+        /* tanh(softplus(z)) = n / (n + 2), where n = e (e + 2) and e = exp(z). It is 1 long before 20. */
+        vec capped = vmin(vsplat(20), z), e = vexp(capped), n = e * (e + 2), inverse = 1 / (n + 2);
+        a = z * (n * inverse);
+        *derivative = vfma(4 * capped * e * inverse, (e + 1) * inverse, n * inverse);
+        break;
+    }
+    case MLP_SINE: a = vsincos(derivative, z) + nan_unless_finite; break;
+    case MLP_GELU_TANH: {
+        /* (1 + tanh(u)) / 2 = sigmoid(2 u), which is 0 or 1 long before 30. */
+        vec x = vmin(vsplat(30), vmax(vsplat(-30), z)), cubic = x * x * (real)0.07135481627260025;
+        vec gate = vsigmoid(x * (cubic + (real)1.5957691216057308));
+        a = z * gate;
+        *derivative = vfma(x * gate * (1 - gate), 3 * cubic + (real)1.5957691216057308, gate);
+        break;
+    }
+    case MLP_CLIP:
+        a = vmin(second, vmax(first, z)) + nan_unless_finite;
+        *derivative = vwhere((z >= first) & (z <= second), one);
+        break;
     }
     return a;
 }

@@ -31,12 +31,13 @@ INLINE vec minus_rate_of(const mlp_epilogue_kind kind, const mlp_epilogue *e) {
     return kind == MLP_DESCEND ? vsplat((real)-e->update->rate) : vzero();
 }
 
-/* Lanes past the last column read as zero: not every producer of a block writes them. */
+/* Lanes past the last column read as zero: not every producer of a block writes them, or has them. */
 INLINE vec block_sum(const mlp_block *block, int i, int j) {
     const real *values = at(block->values, i, j);
-    vec sum = vload(values);
-    for (int copy = 1; copy < block->copies; copy++) sum += vload(values + copy * block->gap);
-    return j + LANES <= block->columns ? sum : vwhere(vfirst(block->columns - j), sum);
+    const int count = block->columns - j;
+    vec sum = vload_upto(values, count);
+    for (int copy = 1; copy < block->copies; copy++) sum += vload_upto(values + copy * block->gap, count);
+    return sum;
 }
 
 INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
@@ -50,14 +51,15 @@ INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilog
 
 INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *epilogue, const mlp_block b) {
     const mlp_epilogue e = *epilogue;
-    const real leak = (real)e.op->leak, dropout = (real)e.op->dropout;
+    const real dropout = (real)e.op->dropout;
+    const vec first = vsplat((real)e.op->numbers[0]), second = vsplat((real)e.op->numbers[1]);
     const vec boost = vsplat(e.drops ? 1 / (1 - dropout) : 1);
     for (int i = 0; i < b.rows; i++) {
         const uint32_t row_key = e.drops ? (uint32_t)mlp_hash(e.dropout_key + (uint64_t)(b.row + i)) : 0;
         for (int j = 0; j < b.columns; j += LANES) {
             const ptrdiff_t place = (b.row + i) * e.out.stride + b.column + j;
             vec derivative = vzero(), z = block_sum(&b, i, j) + vload((const real *)e.bias + b.column + j);
-            vec a = activate(&derivative, z, activation, leak);
+            vec a = activate(&derivative, z, activation, first, second);
             if (e.drops) {
                 vec kept = vwhere(uniform(row_key, b.column + j) >= dropout, boost);
                 a *= kept;

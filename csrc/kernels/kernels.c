@@ -3,6 +3,7 @@
 #include "gemm.h"
 #include "losses.h"
 #include "naive.h"
+#include "rowwise.h"
 #include "statistics.h"
 
 static double multiply_add_loop(int64_t iterations) {
@@ -31,10 +32,18 @@ const mlp_kernels MLP_KERNELS = {
     .gather = gather,
     .csr_forward = csr_forward,
     .csr_gradient = csr_gradient,
+    .sparse_step = sparse_step,
+    .norm_forward = norm_forward,
+    .norm_derivative = norm_derivative,
+    .norm_gradient = norm_gradient,
+    .scale_columns = scale_columns,
+    .sum_squares = sum_squares,
     .find_bad_row = find_bad_row,
     .outputs = outputs,
     .labels = labels,
     .widen = widen,
+    .write_row = write_row,
+    .unit_rows = unit_rows,
     .output_derivatives = output_derivatives,
     .targets = targets,
     .loss = loss,

@@ -27,8 +27,8 @@ typedef struct {
 
 /* One step of an update rule, with its constants worked out. */
 typedef struct {
-    double rate, keep; /* parameter = keep * parameter - rate * direction */
-    double decay;      /* gradient += decay * parameter */
+    double rate, keep;   /* parameter = keep * parameter - rate * direction */
+    double scale, decay; /* gradient = scale * gradient + decay * parameter */
     double beta1, beta2, epsilon;
     bool nesterov;
 } mlp_update;
@@ -106,6 +106,29 @@ typedef struct {
     int begin, end;
 } mlp_range;
 
+/* Rows to be normalised. */
+typedef struct {
+    mlp_matrix x;
+    int rows, columns;
+    const void *gain;
+    double epsilon;
+} mlp_norm;
+
+/* Every `step`-th element of an array of doubles, if `wide`, or else of the network's type. */
+typedef struct {
+    void *data;
+    ptrdiff_t step;
+    bool wide;
+} mlp_strided;
+
+/* The gradient of a CSR op, for only the inputs that a batch holds: a padded row for each. */
+typedef struct {
+    mlp_matrix rows;
+    int32_t *inputs; /* of each row */
+    int32_t *places; /* for each input, 1 + its row; 0 if it has none */
+    int count;
+} mlp_sparse_gradient;
+
 typedef struct {
     int item; /* bytes an element */
 
@@ -124,8 +147,18 @@ typedef struct {
     /* z = X W' and dW += dZ' X for the inputs in a range, straight from CSR rows. */
     void (*csr_forward)(mlp_matrix z, const mlp_input_matrix *, const mlp_scaling *, mlp_rows, const mlp_op *,
                         const void *weights);
-    void (*csr_gradient)(void *gradient, const mlp_input_matrix *, const mlp_scaling *, mlp_rows,
-                         const mlp_op *, mlp_matrix dz, mlp_range inputs);
+    void (*csr_gradient)(void *gradient, mlp_sparse_gradient *or_sparse, const mlp_input_matrix *,
+                         const mlp_scaling *, mlp_rows, const mlp_op *, mlp_matrix dz, mlp_range inputs);
+    /* Steps those inputs' weights, and empties the gradient. The sink starts at the op's first weight. */
+    void (*sparse_step)(const mlp_epilogue *sink, const mlp_op *, mlp_sparse_gradient *);
+
+    void (*norm_forward)(const mlp_epilogue *, mlp_norm);
+    /* Takes a gradient `d` backward through the norm, or a tangent forward. */
+    void (*norm_derivative)(const mlp_epilogue *, mlp_norm, mlp_matrix d, bool backward, void *scratch);
+    void (*norm_gradient)(const mlp_epilogue *sink, mlp_norm, mlp_matrix dz, void *scratch);
+    void (*scale_columns)(const mlp_epilogue *, mlp_matrix x, const void *factor, int rows, int columns,
+                          void *scratch);
+    double (*sum_squares)(const void *values, ptrdiff_t count); /* of whole cache lines */
 
     /* Returns the first row with a NaN or an infinity, or -1. This, `outputs` and `widen` also take the row
      * of single_output, as a column with stride 1. */
@@ -136,8 +169,13 @@ typedef struct {
     /* out = in * factor + offset in doubles, with factor = scale or 1 / scale; either array may be NULL. */
     void (*widen)(double *out, mlp_matrix in, int rows, int columns, const double *scale, bool divide,
                   const double *offset);
-    /* Row i of y holds outputs, and becomes the derivative of output (first + i) % columns by the logits. */
-    void (*output_derivatives)(mlp_matrix y, int rows, int columns, mlp_output_function, int64_t first);
+    /* The same for one row, times `factor`. Unless `to` is wide, there is no factor or scale. */
+    void (*write_row)(mlp_strided to, const void *row, int columns, double factor, const double *scale,
+                      bool divide);
+    /* Row i becomes zeros, with a one in column (first + i) % columns. */
+    void (*unit_rows)(mlp_matrix d, int rows, int columns, int64_t first);
+    /* Multiplies each row of d by the output function's Jacobian, which is symmetric, at the outputs y. */
+    void (*output_derivatives)(mlp_matrix d, mlp_matrix y, int rows, int columns, mlp_output_function);
 
     /* Fills `targets` for the rows; `parameters` gets a padded row of the objective's. */
     void (*targets)(mlp_matrix targets, void *parameters, const mlp_objective *, const mlp_scaling *,

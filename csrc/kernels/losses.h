@@ -40,6 +40,7 @@ INLINE vec elementwise_loss(vec *derivative, const mlp_loss loss, vec z, vec t, 
         *derivative = mean - t;
         return vfma(t, vlog(vmax(vsplat(REAL_MIN), t)) - z, *derivative);
     }
+    case MLP_GIVEN_GRADIENT: *derivative = t; return t - t;
     default: *derivative = error + error; return error * error;
     }
 }

@@ -136,15 +136,33 @@ static void widen(double *out, mlp_matrix in, int rows, int columns, const doubl
         }
 }
 
-static void output_derivatives(mlp_matrix y, int rows, int columns, mlp_output_function output,
-                               int64_t first) {
+static void write_row(mlp_strided to, const void *row, int columns, double factor, const double *scale,
+                      bool divide) {
+    const real *values = row;
+    for (ptrdiff_t j = 0; !to.wide && j < columns; j++) ((real *)to.data)[j * to.step] = values[j];
+    for (ptrdiff_t j = 0; to.wide && j < columns; j++)
+        ((double *)to.data)[j * to.step] = values[j] * (!scale   ? factor
+                                                        : divide ? factor / scale[j]
+                                                                 : factor * scale[j]);
+}
+
+static void unit_rows(mlp_matrix d, int rows, int columns, int64_t first) {
     for (int i = 0; i < rows; i++) {
-        real *row = at(y, i, 0);
-        const int chosen = (int)((first + i) % columns);
-        const real value = row[chosen];
-        for (int j = 0; j < columns; j += LANES)
-            vstore(row + j, output == MLP_SOFTMAX_OUT ? vwhere(vfirst(columns - j), vload(row + j) * -value)
-                                                      : vzero());
-        row[chosen] = output == MLP_IDENTITY_OUT ? 1 : output == MLP_EXP_OUT ? value : value * (1 - value);
+        for (int j = 0; j < columns; j += LANES) vstore(at(d, i, j), vzero());
+        *at(d, i, (first + i) % columns) = 1;
+    }
+}
+
+static void output_derivatives(mlp_matrix d, mlp_matrix y, int rows, int columns,
+                               mlp_output_function output) {
+    for (int i = 0; output != MLP_IDENTITY_OUT && i < rows; i++) {
+        vec products = vzero();
+        for (int j = 0; output == MLP_SOFTMAX_OUT && j < columns; j += LANES)
+            products += vload(at(d, i, j)) * vload_upto(at(y, i, j), columns - j);
+        const real mean = vsum(products);
+        for (int j = 0; j < columns; j += LANES) {
+            const vec given = vload(at(d, i, j)), value = vload_upto(at(y, i, j), columns - j);
+            vstore(at(d, i, j), value * (output == MLP_SIGMOID_OUT ? given * (1 - value) : given - mean));
+        }
     }
 }

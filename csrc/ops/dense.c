@@ -18,9 +18,10 @@ bool mlp_uses_blas(const mlp_network *net) {
     return false;
 }
 
-bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x) {
-    if (!x->row_starts || (net->input_scaling.scale && !net->input_scaling.keeps_zeros)) return false;
-    return (double)mlp_csr_start(x, x->rows) * 50 < (double)x->rows * x->columns;
+bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x, bool lazy) {
+    if (!x->row_starts || !net->starts_dense || (net->input_scaling.scale && !net->input_scaling.keeps_zeros))
+        return false;
+    return lazy || (double)mlp_csr_start(x, x->rows) * 50 < (double)x->rows * x->columns;
 }
 
 static void gemm(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_gemm *g) {
@@ -81,19 +82,23 @@ void mlp_dense_gradient(const mlp_pass *p, const mlp_op *op, mlp_shard s, const 
 static void csr_forward(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e) {
     p->kernels->csr_forward(e->out, p->csr, &p->net->input_scaling, mlp_own_rows(p), op,
                             mlp_weights(p, op).data);
-    p->kernels->apply_epilogue(e, &(mlp_block){e->out, 0, 0, p->rows, op->outputs, 1, 0});
+    mlp_emit(p, e, e->out, op->outputs);
 }
 
 /* All workers share one gradient. Each adds every worker's rows to its own range of inputs. */
 static void csr_gradient(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *sink) {
     const mlp_shard s = mlp_state(p, op)->shard;
     const mlp_matrix dz = mlp_result(p, op)->gradient;
-    for (int i = s.rows.begin; sink->kind == MLP_STORE && i < s.rows.end; i++)
+    mlp_sparse_gradient *sparse = mlp_state(p, op)->sparse;
+    /* A step that failed has left its rows behind. */
+    while (sparse && sink->kind == MLP_STORE && sparse->count)
+        sparse->places[sparse->inputs[--sparse->count]] = 0;
+    for (int i = s.rows.begin; !sparse && sink->kind == MLP_STORE && i < s.rows.end; i++)
         memset(mlp_window(p, sink->out, i, s.columns.begin).data, 0,
                (size_t)mlp_length(s.columns) * (size_t)p->kernels->item);
     for (int worker = 0; worker < p->workers; worker++)
         p->kernels->csr_gradient(
-            sink->out.data, p->csr, &p->net->input_scaling, mlp_rows_of(p, p->batch, worker), op,
+            sink->out.data, sparse, p->csr, &p->net->input_scaling, mlp_rows_of(p, p->batch, worker), op,
             (mlp_matrix){mlp_of_worker(p, dz.data, worker), dz.stride}, mlp_shard_inputs(op, s));
 }
 
@@ -117,6 +122,11 @@ static int lay_out(mlp_op *op, const mlp_network *net) {
     return whole(op).rows.end;
 }
 
+static void multiply(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_matrix a) {
+    if (!(p->lends_workers && mlp_forward_on_lent_workers(p, op, e, a)))
+        mlp_dense_forward(p, op, whole(op), e, a, p->rows);
+}
+
 static mlp_progress forward(const mlp_pass *p, const mlp_op *op) {
     if (is_tensor_parallel(p, op)) return mlp_tensor_parallel_forward(p, op);
     const mlp_epilogue e = mlp_forward_epilogue(p, op);
@@ -125,15 +135,20 @@ static mlp_progress forward(const mlp_pass *p, const mlp_op *op) {
         csr_forward(p, op, &e);
     else if (e.out.stride == 1)
         p->kernels->single_output(e.out.data, a, p->rows, op->inputs, mlp_weights(p, op).data, e.bias);
-    else if (!(p->lends_workers && mlp_forward_on_lent_workers(p, op)))
-        mlp_dense_forward(p, op, whole(op), &e, a, p->rows);
+    else
+        multiply(p, op, &e, a);
     return MLP_DONE;
+}
+
+static void tangent(const mlp_pass *p, const mlp_op *op) {
+    const mlp_epilogue e = mlp_tangent_epilogue(p, op);
+    multiply(p, op, &e, mlp_source(p, op)->gradient);
 }
 
 static mlp_progress backward(const mlp_pass *p, const mlp_op *op) {
     if (is_tensor_parallel(p, op)) return mlp_tensor_parallel_backward(p, op);
     if (reads_csr(p, op)) return p->phase == 0 ? MLP_BARRIER : MLP_DONE; /* csr_gradient needs every dZ */
-    const mlp_epilogue e = mlp_backward_epilogue(p, op->source);
+    const mlp_epilogue e = mlp_backward_epilogue(p, op);
     if (e.out.data) mlp_dense_backward(p, op, whole(op), &e, mlp_result(p, op)->gradient, p->rows);
     return MLP_DONE;
 }
@@ -149,4 +164,4 @@ static void weight_gradient(const mlp_pass *p, const mlp_op *op, const mlp_epilo
                            p->rows);
 }
 
-const mlp_op_methods mlp_dense = {lay_out, forward, backward, weight_gradient};
+const mlp_op_methods mlp_dense = {lay_out, forward, tangent, backward, weight_gradient};

@@ -28,6 +28,6 @@ mlp_shard mlp_grid_shard(const mlp_op *, mlp_grid, int worker);
 mlp_progress mlp_tensor_parallel_forward(const mlp_pass *, const mlp_op *);
 mlp_progress mlp_tensor_parallel_backward(const mlp_pass *, const mlp_op *);
 /* The forward pass on the workers that the pass lends. Returns false, undone, if it is too small for that. */
-bool mlp_forward_on_lent_workers(const mlp_pass *, const mlp_op *);
+bool mlp_forward_on_lent_workers(const mlp_pass *, const mlp_op *, const mlp_epilogue *, mlp_matrix a);
 
 #endif

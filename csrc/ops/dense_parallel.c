@@ -74,7 +74,7 @@ mlp_progress mlp_tensor_parallel_backward(const mlp_pass *p, const mlp_op *op) {
                            s->sums, p->batch.count);
         return MLP_BARRIER;
     }
-    const mlp_epilogue e = mlp_backward_epilogue(p, op->source);
+    const mlp_epilogue e = mlp_backward_epilogue(p, op);
     for (int worker = 0; worker < s->grid.input_parts; worker++)
         reduce(p, &e, inputs_of(op, s->grid, worker), s->backward_sums, worker, s->grid.input_parts,
                s->grid.output_parts);
@@ -86,6 +86,8 @@ mlp_progress mlp_tensor_parallel_backward(const mlp_pass *p, const mlp_op *op) {
 typedef struct {
     const mlp_pass *pass;
     const mlp_op *op;
+    const mlp_epilogue *epilogue;
+    const mlp_matrix *a;
     int parts;
 } forward_job;
 
@@ -96,16 +98,17 @@ static void forward_part(const void *message, int part) {
     p.prefetch = &(mlp_prefetch_queue){0};
     const mlp_shard shard = mlp_grid_shard(job.op, (mlp_grid){1, job.parts}, part);
     const int column = mlp_shard_outputs(job.op, shard).begin;
-    mlp_epilogue e = mlp_forward_epilogue(&p, job.op);
+    mlp_epilogue e = *job.epilogue;
     e.out = mlp_window(&p, e.out, 0, column);
     e.first = mlp_advance(&p, e.first, column);
     e.bias = mlp_advance(&p, e.bias, column);
-    mlp_dense_forward(&p, job.op, shard, &e, mlp_source(&p, job.op)->value, p.rows);
+    mlp_dense_forward(&p, job.op, shard, &e, *job.a, p.rows);
 }
 
-bool mlp_forward_on_lent_workers(const mlp_pass *p, const mlp_op *op) {
-    if ((double)op->inputs * op->outputs * (p->rows + 4) < MLP_LEAST_TASK_WORK) return false;
-    const forward_job job = {p, op, mlp_min(p->workers, mlp_ceil_div(op->outputs, 64))};
+bool mlp_forward_on_lent_workers(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_matrix a) {
+    /* What is dropped depends on the column, which a shard counts from its own start. */
+    if (e->drops || (double)op->inputs * op->outputs * (p->rows + 4) < MLP_LEAST_TASK_WORK) return false;
+    const forward_job job = {p, op, e, &a, mlp_min(p->workers, mlp_ceil_div(op->outputs, 64))};
     mlp_parallel(job.parts, forward_part, &job, sizeof job);
     return true;
 }

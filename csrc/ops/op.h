@@ -27,8 +27,9 @@ typedef struct {
     const void *weights, *biases; /* that it computes with: the network's own, or its copy of them */
     /* Its sums, laid out like the op's parameters. Without one for the weights, the optimizer is the sink. */
     void *weight_gradient, *bias_gradient;
-    int weight_gradients; /* how many workers' sums the optimizer adds up */
-    mlp_shard shard;      /* the weights that it updates */
+    int weight_gradients;        /* how many workers' sums the optimizer adds up */
+    mlp_sparse_gradient *sparse; /* unless NULL, it takes the place of weight_gradient */
+    mlp_shard shard;             /* the weights that it updates */
     bool updates_biases;
     /* For a tensor-parallel op, all rows of the shard's columns. `sums` carries the shard's part of Z to the
      * workers that own the rows, and dZ back; `backward_sums` carries its part of dA. */
@@ -62,17 +63,20 @@ typedef struct {
 typedef enum { MLP_DONE, MLP_BARRIER } mlp_progress;
 
 typedef struct {
-    /* Sets output_major and stride, and returns the number of stored rows of weights. */
+    /* Sets output_major and stride, and returns the number of stored rows of weights. An op without
+     * parameters has neither this nor weight_gradient. */
     int (*lay_out)(mlp_op *, const mlp_network *);
     /* From the source's value to its own. */
     mlp_progress (*forward)(const mlp_pass *, const mlp_op *);
+    /* From the source's tangent to its own. Tangents are kept where gradients would be. */
+    void (*tangent)(const mlp_pass *, const mlp_op *);
     /* From its own gradient to the source's. */
     mlp_progress (*backward)(const mlp_pass *, const mlp_op *);
     /* Hands the weights' gradient to a sink, which stores it or applies the optimizer. */
     void (*weight_gradient)(const mlp_pass *, const mlp_op *, const mlp_epilogue *sink);
 } mlp_op_methods;
 
-extern const mlp_op_methods mlp_dense;
+extern const mlp_op_methods mlp_dense, mlp_layer_norm, mlp_elementwise, mlp_concat;
 
 /* ---- An op's tensors and parameters ---- */
 
@@ -104,7 +108,9 @@ static inline const void *mlp_biases(const mlp_pass *p, const mlp_op *op) {
     return p->states ? mlp_state(p, op)->biases : mlp_advance(p, p->net->parameters, op->biases);
 }
 
-static inline int mlp_stored_rows(const mlp_op *op) { return (int)((op->biases - op->weights) / op->stride); }
+static inline int mlp_stored_rows(const mlp_op *op) {
+    return op->has_parameters ? (int)((op->biases - op->weights) / op->stride) : 0;
+}
 static inline int mlp_length(mlp_range range) { return range.end - range.begin; }
 
 static inline ptrdiff_t mlp_shard_start(const mlp_op *op, mlp_shard shard) {
@@ -133,12 +139,26 @@ static inline mlp_epilogue mlp_forward_epilogue(const mlp_pass *p, const mlp_op 
                           .dropout_key = key + (uint64_t)(p->rows_before + p->first)};
 }
 
-/* Takes a gradient by a tensor's values back through its activation, and writes the tensor's gradient. */
-static inline mlp_epilogue mlp_backward_epilogue(const mlp_pass *p, int tensor) {
-    const mlp_epilogue_kind kind =
-        tensor ? mlp_epilogue_for(p, &p->net->ops[tensor - 1], MLP_GATE, MLP_STORE, MLP_MULTIPLY) : MLP_STORE;
-    return (mlp_epilogue){
-        .kind = kind, .out = p->tensors[tensor].gradient, .first = p->tensors[tensor].value.data};
+/* Multiplies by the derivative of a tensor's activation, and writes the tensor's gradient. */
+static inline mlp_epilogue mlp_through_activation(const mlp_pass *p, int tensor, bool adds) {
+    mlp_epilogue e = {.kind = adds ? MLP_ADD : MLP_STORE,
+                      .out = p->tensors[tensor].gradient,
+                      .first = p->tensors[tensor].value.data};
+    if (tensor) e.kind = mlp_epilogue_for(p, &p->net->ops[tensor - 1], MLP_GATE, e.kind, MLP_MULTIPLY);
+    return e;
+}
+
+static inline mlp_epilogue mlp_backward_epilogue(const mlp_pass *p, const mlp_op *op) {
+    return mlp_through_activation(p, op->source, op->adds_to_source);
+}
+
+static inline mlp_epilogue mlp_tangent_epilogue(const mlp_pass *p, const mlp_op *op) {
+    return mlp_through_activation(p, mlp_index(p, op) + 1, false);
+}
+
+/* Hands the pass's rows of a matrix to an epilogue. */
+static inline void mlp_emit(const mlp_pass *p, const mlp_epilogue *e, mlp_matrix values, int columns) {
+    p->kernels->apply_epilogue(e, &(mlp_block){values, 0, 0, p->rows, columns, 1, 0});
 }
 
 /* ---- Sharing work between workers ---- */

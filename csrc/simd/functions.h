@@ -74,6 +74,42 @@ INLINE vec vtanh(vec x) {
     return vselect(x < 0, minus, -minus);
 }
 
+/* Returns sin(x). Beyond |x| = 10^4 the error grows, but stays within that of rounding x itself. */
+INLINE vec vsincos(vec *cosine, vec x) {
+    static const double sine[] = {1. / 51090942171709440000.,
+                                  -1. / 121645100408832000,
+                                  1. / 355687428096000,
+                                  -1. / 1307674368000,
+                                  1. / 6227020800,
+                                  -1. / 39916800,
+                                  1. / 362880,
+                                  -1. / 5040,
+                                  1. / 120,
+                                  -1. / 6,
+                                  1};
+    static const double cosines[] = {1. / 2432902008176640000,
+                                     -1. / 6402373705728000,
+                                     1. / 20922789888000,
+                                     -1. / 87178291200,
+                                     1. / 479001600,
+                                     -1. / 3628800,
+                                     1. / 40320,
+                                     -1. / 720,
+                                     1. / 24,
+                                     -1. / 2,
+                                     1};
+    enum { TERMS = BY_TYPE(7, 11) };
+    /* x = n pi + r, with pi in three parts, the first two so short that their products with n are exact. */
+    vec rounded = vfma(x, vsplat((real)0.3183098861837907), vsplat(ROUNDER)), n = rounded - ROUNDER;
+    vec r = vfma(n, vsplat((real)-BY_TYPE(3.140625, 3.1415926218032837)), x);
+    r = vfma(n, vsplat((real)-BY_TYPE(9.670257568359375e-4, 3.178650942459171e-8)), r);
+    r = vfma(n, vsplat((real)-BY_TYPE(6.278329573009626e-7, 1.2246467991473532e-16)), r);
+    r = vmin(vsplat(2), vmax(vsplat(-2), r)); /* for an x so large that it has no phase */
+    const ivec sign = -((ivec)rounded & 1) & (ivec)vsplat(-(real)0);
+    *cosine = (vec)((ivec)vpolynomial(r * r, cosines + 11 - TERMS, TERMS) ^ sign);
+    return (vec)((ivec)(r * vpolynomial(r * r, sine + 11 - TERMS, TERMS)) ^ sign);
+}
+
 /* The standard normal distribution at x; *bell gets exp(-x^2 / 2). The tail beyond |x| is bell * t * P(2t -
  * 1) with t = 1 / (1 + p|x|), where P is a Chebyshev fit with error 6e-8 (p = 0.3) or 2e-16 (p = 0.2). */
 INLINE vec vnormal_cdf(vec *bell, vec x) {

@@ -8,11 +8,12 @@ import numpy as np
 from .._architecture import Architecture
 from .._checks import Array, number
 from .._engine import Network
+from .._settings import Quantile
 from .frames import Columns, column_names
 from .inputs import Inputs, dense_matrix, in_known_order, read_inputs, row_major
 from .row_order import split
 from .scaling import Drift, Scaling
-from .targets import Targets, read_targets
+from .targets import Targets, given_targets, read_targets
 from .weights import class_weights, read_sample_weights, row_weights, with_mean_one
 
 
@@ -67,10 +68,18 @@ class Dataset:
         return self if self.weights is None else replace(self, weights=with_mean_one(self.weights, self.rows))
 
 
-def _read(shape: Architecture, schema: Schema, prefix: str, X: Any, y: Any, weights: Any = None) -> Dataset:
-    x = read_inputs(f"{prefix}X", X, shape.sizes[0], schema.columns, schema.example_shape)
+def _read(
+    shape: Architecture, schema: Schema, loss: object, prefix: str, X: Any, y: Any, weights: Any = None
+) -> Dataset:
+    x = read_inputs(f"{prefix}X", X, shape.inputs, schema.columns, schema.example_shape)
     y = in_known_order(f"{prefix}y", y, schema.target_columns)
-    targets = read_targets(f"{prefix}y", y, x, shape.output, shape.sizes[-1], schema.classes)
+    if callable(loss):
+        targets = given_targets(f"{prefix}y", y, x, shape.n_classes, schema.classes)
+    elif isinstance(loss, Quantile) and np.ndim(loss.q) and np.size(y) == len(x):
+        one = read_targets(f"{prefix}y", y, x, shape.output, 1, None)
+        targets = Targets(one.values.repeat(shape.outputs, axis=1))
+    else:
+        targets = read_targets(f"{prefix}y", y, x, shape.output, shape.outputs, schema.classes)
     name = f"{prefix}weights" if prefix else "sample_weight"
     return Dataset(x, targets, read_sample_weights(name, weights, len(x)))
 
@@ -81,7 +90,7 @@ def _extended(schema: Schema, data: Dataset, y: Any) -> Schema:
         schema = replace(schema, classes=data.targets.classes, example_shape=shape, fitted=True)
     if data.x.columns and not schema.columns:
         schema = replace(schema, columns=data.x.columns)
-    if not schema.target_columns and len(names := column_names(y) or ()) > 1:
+    if not schema.target_columns and data.targets.given is None and len(names := column_names(y) or ()) > 1:
         schema = replace(schema, target_columns=names)
     return schema
 
@@ -95,14 +104,15 @@ def prepare_data(
     class_weight: object = None,
     validation: Any = None,
     seed: int = 0,
+    loss: object = None,
 ) -> tuple[Dataset, Dataset | None, Schema]:
     """The training data, the validation data, and the schema with the classes and names that they add."""
-    data, held_out = _read(shape, schema, "", X, y, sample_weight), None
+    data, held_out = _read(shape, schema, loss, "", X, y, sample_weight), None
     by_class = class_weights(class_weight, data.targets, data.weights)
     data.weights = row_weights(data.targets, data.weights, by_class)
     schema = _extended(schema, data, y)
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
-        held_out = _read(shape, schema, "validation ", *validation)
+        held_out = _read(shape, schema, loss, "validation ", *validation)
         held_out.weights = row_weights(held_out.targets, held_out.weights, by_class)
     elif validation is not None:
         share = number("validation", validation, "(X, y) or a fraction between 0 and 1", lambda s: 0 < s < 1)

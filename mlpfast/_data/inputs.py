@@ -40,6 +40,14 @@ class Inputs:
     def is_mapped(self) -> bool:
         return _is_mapped(self.values)
 
+    def copy(self) -> "Inputs":
+        values = self.values.copy()
+        if self.is_sparse:
+            matrix = _engine.InputMatrix.csr(values.data, values.indices, values.indptr, values.shape[1])
+        else:
+            matrix = dense_matrix(values)
+        return Inputs(self.name, values, matrix, self.single, self.columns)
+
     def row(self, index: int) -> Array:
         return np.ravel(self.values[[index]].toarray() if self.is_sparse else self.values[index])
 

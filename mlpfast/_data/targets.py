@@ -16,6 +16,7 @@ from .labels import find_classes, label_indices, plain_labels
 class Targets:
     values: Array  # int32 class indices (n,), or numbers (n, outputs)
     classes: Array | None = None
+    given: Array | None = None  # for the user's own loss; `values` then has no columns
 
     @property
     def are_labels(self) -> bool:
@@ -54,9 +55,8 @@ def _are_probabilities(values: Array, classes: Array | None) -> bool:
     return bool(((values > 0) & (values < 1)).any())
 
 
-def read_targets(name: str, y: Any, x: Inputs, output: str, outputs: int, classes: Array | None) -> Targets:
-    """`classes` are the network's, or None to take them from these labels."""
-    count = count_classes(output, outputs)
+def _rows(name: str, y: Any, x: Inputs, outputs: int) -> Array:
+    """An entry for each example."""
     if len(x) == 0:
         raise ValueError(f"{x.name} must have at least one example, got shape {x.values.shape}")
     values = as_array(name, y.toarray() if hasattr(y, "toarray") else y)
@@ -68,6 +68,18 @@ def read_targets(name: str, y: Any, x: Inputs, output: str, outputs: int, classe
         values = values[None]
     if len(values) != len(x):
         raise ValueError(f"{x.name} has {len(x)} examples but {name} has {len(values)}")
+    return values
+
+
+def given_targets(name: str, y: Any, x: Inputs, count: int, classes: Array | None) -> Targets:
+    """Of any width and type. A classifier that knows no labels numbers its `count` classes."""
+    classes = np.arange(count) if count and classes is None else classes
+    return Targets(np.empty((len(x), 0)), classes, _rows(name, y, x, np.size(y) if x.single else 0))
+
+
+def read_targets(name: str, y: Any, x: Inputs, output: str, outputs: int, classes: Array | None) -> Targets:
+    """`classes` are the network's, or None to take them from these labels."""
+    count, values = count_classes(output, outputs), _rows(name, y, x, outputs)
     if values.ndim == 1:
         values = values[:, None]
 

@@ -15,6 +15,8 @@ def class_weights(class_weight: object, targets: Targets, sample_weights: Array 
     """A weight for each class, or None."""
     if class_weight is None:
         return None
+    if targets.given is not None:
+        raise ValueError("class_weight needs a built-in loss; with a loss function, pass sample_weight")
     if targets.classes is None:
         raise ValueError("class_weight needs a softmax output or one sigmoid output")
     labels = targets.classes.tolist()

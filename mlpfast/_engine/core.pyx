@@ -26,10 +26,10 @@ ACTIVATIONS = {name.removeprefix("MLP_").lower(): code
                for code, name in enumerate(MLP_ACTIVATION_NAMES.decode().split())}
 LOSSES = {"cross_entropy": MLP_CROSS_ENTROPY, "binary_cross_entropy": MLP_BINARY_CROSS_ENTROPY,
           "squared": MLP_SQUARED, "absolute": MLP_ABSOLUTE, "huber": MLP_HUBER, "quantile": MLP_QUANTILE,
-          "poisson": MLP_POISSON}
+          "poisson": MLP_POISSON, "given_gradient": MLP_GIVEN_GRADIENT}
 LOGITS, OUTPUTS, LOG_OUTPUTS, LABELS, JACOBIAN = MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
 
-cdef dict OPS = {"dense": MLP_DENSE}
+cdef dict OPS = {"dense": MLP_DENSE, "norm": MLP_NORM, "elementwise": MLP_ELEMENTWISE, "concat": MLP_CONCAT}
 cdef dict OPTIMIZERS = {"gradient": MLP_STORE_GRADIENT, "sgd": MLP_SGD, "adam": MLP_ADAM}
 cdef dict TYPES = {"f4": MLP_F32, "f8": MLP_F64, "f2": MLP_F16, "f16": MLP_LONG_DOUBLE, "b1": MLP_U8,
                    "u1": MLP_U8, "u2": MLP_U16, "u4": MLP_U32, "u8": MLP_U64,
@@ -149,56 +149,95 @@ cdef int describe_scaling(mlp_scaling *out, scaling) except -1:
     return 0
 
 
+cdef mlp_dropout describe_dropout(tuple key) except *:
+    cdef mlp_dropout dropout
+    dropout.on = key is not None
+    dropout.seed, dropout.step = key or (0, 0)
+    return dropout
+
+
+cdef object aligned_zeros(ptrdiff_t length, int type_number):
+    """They start at a cache line, and zeros follow them to the end of one."""
+    cdef cnp.npy_intp padded = length + 32
+    cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, type_number, 0)
+    skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // memory.itemsize
+    return memory[skip:skip + length]
+
+
 cdef class Network:
-    cdef mlp_network c
+    cdef mlp_shared_network shared
+    cdef mlp_network *c
     cdef int real
     cdef readonly object parameters
     cdef readonly tuple scalings
-    # The thread that is changing the parameters, and how often one has begun to.
-    cdef uint64_t writer, writes
+    cdef dict owners  # of what C may still read, by identity
+    cdef void *entry
+
+    def __cinit__(self):
+        self.c, self.owners = &self.shared.net, {}
 
     def __init__(self, ops, str output, dtype, str isa, str backend, int threads):
         self.c.ops = <mlp_op *>PyMem_Calloc(len(ops), sizeof(mlp_op))
         if self.c.ops == NULL:
             raise MemoryError("no memory for the ops")
         self.c.n_ops = len(ops)
+        self.real, self.c.type = dtype.num, TYPES[dtype.str[1:]]
         cdef mlp_op *op
         for index, given in enumerate(ops):
             op = &self.c.ops[index]
             op.kind, op.source, op.inputs, op.outputs = OPS[given.kind], given.source, given.inputs, given.outputs
-            op.activation, op.leak, op.dropout = ACTIVATIONS[given.activation], given.leak, given.dropout
-        self.real, self.c.type = dtype.num, TYPES[dtype.str[1:]]
+            op.activation, op.dropout = ACTIVATIONS[given.activation], given.dropout
+            op.skip, op.epsilon, op.numbers = given.skip, given.epsilon, (*given.numbers, 0, 0)[:2]
+            if op.kind == MLP_ELEMENTWISE:
+                op.factor = self.padded_row(given.scale.factor, op.outputs) if given.scale else NULL
+                op.offset = self.padded_row(given.scale.offset if given.scale else 0, op.outputs)
         self.c.output, self.c.isa, self.c.backend = OUTPUT_FUNCTIONS[output], ISAS[isa], BACKENDS[backend]
         self.c.threads = threads
-        mlp_lay_out(&self.c)
+        mlp_lay_out(self.c)
         self.scalings = None, None
         self.parameters = self.zeros()
         self.c.parameters = address(self.parameters, self.real)
 
     def __dealloc__(self):
+        if self.entry != NULL:
+            mlp_release_entry_point(&self.shared)
         PyMem_Free(self.c.ops)
 
-    def zeros(self):
-        cdef cnp.npy_intp padded = self.c.length + 16
-        cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, self.real, 0)
-        skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // memory.itemsize
-        return memory[skip:skip + self.c.length]
+    cdef void *padded_row(self, values, int width) except NULL:
+        row = aligned_zeros(width, self.real)
+        row[:], self.owners[id(row)] = values, row
+        return address(row, self.real)
 
-    def views(self, buffer):
+    def zeros(self):
+        return aligned_zeros(self.c.length, self.real)
+
+    def views(self, buffer, str kind="dense"):
         weights, biases = [], []
         cdef mlp_op op
         for op in self.c.ops[:self.c.n_ops]:
+            if op.kind != OPS[kind]:
+                continue
             stored = buffer[op.weights:op.biases].reshape(-1, op.stride)
-            weights.append(stored[:, :op.inputs] if op.output_major else stored[:, :op.outputs].T)
+            if op.kind == MLP_NORM:
+                weights.append(stored[0, :op.outputs])
+            else:
+                weights.append(stored[:, :op.inputs] if op.output_major else stored[:, :op.outputs].T)
             biases.append(buffer[op.biases:op.biases + op.outputs])
         return weights, biases
 
     @property
     def uses_blas(self):
-        return mlp_uses_blas(&self.c)
+        return mlp_uses_blas(self.c)
 
-    def multiplies_csr(self, InputMatrix x not None):
-        return mlp_multiplies_csr(&self.c, &x.c)
+    def multiplies_csr(self, InputMatrix x not None, bint lazy=False):
+        return mlp_multiplies_csr(self.c, &x.c, lazy)
+
+    def entry_point(self):
+        if self.entry == NULL:
+            self.entry = <void *>mlp_claim_entry_point(&self.shared)
+        if self.entry == NULL:
+            raise RuntimeError("at most 1,024 networks can have a C function at once; delete some of the others")
+        return <uintptr_t>self.entry
 
     cdef object scan(self, mlp_scan_kind kind, InputMatrix x, scaling, rows, cnp.ndarray out):
         cdef int64_t *listed = <int64_t *>address(rows, cnp.NPY_INT64)
@@ -207,7 +246,7 @@ cdef class Network:
         cdef mlp_status status
         describe_scaling(&by, scaling)
         with nogil:
-            status = mlp_scan(cnp.PyArray_DATA(out), kind, &self.c, &x.c, &by, listed, count)
+            status = mlp_scan(cnp.PyArray_DATA(out), kind, self.c, &x.c, &by, listed, count)
         if status == MLP_NO_MEMORY:
             raise MemoryError("no memory to read the data")
         return out
@@ -223,6 +262,8 @@ cdef class Network:
         return self.scan(MLP_COPY_AS_F64 if wide else MLP_COPY_AS_F32, x, None, None, out)
 
     def set_scalings(self, inputs, targets):
+        if self.entry != NULL:  # a call from C holds no reference to the scalings that it began with
+            self.owners.update({id(scaling): scaling for scaling in self.scalings})
         describe_scaling(&self.c.input_scaling, inputs)
         describe_scaling(&self.c.target_scaling, targets)
         self.scalings = inputs, targets
@@ -232,28 +273,28 @@ cdef class Network:
                            "forked); wait for that to end, or work on a copy")
 
     cpdef uint64_t begin_reading(self) except? 0:
-        if self.writer and self.writer != this_thread:
+        if self.shared.writer and self.shared.writer != this_thread:
             self.refuse()
-        return self.writes
+        return self.shared.writes
 
     cpdef int end_reading(self, uint64_t token) except -1:
-        return self.refuse() if token != self.writes else 0
+        return self.refuse() if token != self.shared.writes else 0
 
     cdef object run(self, mlp_request *request, const mlp_input_matrix *x, int64_t rows, bint single):
         cdef uint64_t token = self.begin_reading()
         # Held on the stack, in case a fit replaces the scalings while the GIL is released.
-        cdef mlp_network net = self.c
+        cdef mlp_network net = self.shared.net
         cdef tuple scalings = self.scalings
         cdef cnp.npy_intp shape[3]
         shape[0], shape[1], shape[2] = rows, net.ops[net.n_ops - 1].outputs, x.columns
         cdef int dimensions = 2, number = self.real
-        cdef int64_t work = net.length
+        cdef int64_t work = net.length + shape[1]
         if request.kind == MLP_LABELS:
             dimensions, number = 1, cnp.NPY_INT64
         elif request.kind == MLP_OUTPUTS and scalings[1] is not None:
             number = cnp.NPY_FLOAT64
         elif request.kind == MLP_JACOBIAN:
-            dimensions, work = 3, work * shape[1]
+            dimensions, work = 3, work * min(shape[1], shape[2])
             if scalings[0] is not None or scalings[1] is not None:
                 number = cnp.NPY_FLOAT64
         out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
@@ -298,10 +339,11 @@ cdef class Network:
             return None
 
     def predict(self, InputMatrix x not None, mlp_output_kind kind, rows=None, hidden=None, Dataset dataset=None,
-                losses=None):
+                losses=None, tuple dropout=None):
         cdef mlp_request request
         memset(&request, 0, sizeof(request))
         request.kind = kind
+        request.dropout = describe_dropout(dropout)
         request.rows = <int64_t *>address(rows, cnp.NPY_INT64)
         if dataset is not None:
             request.objective, request.losses = &dataset.c.objective, address(losses, self.real)
@@ -318,16 +360,16 @@ cdef class Writing:
     cdef Network network
 
     def __init__(self, Network network not None, bint reentrant=False):
-        if reentrant and network.writer == this_thread:  # as from a fit's callback
+        if reentrant and network.shared.writer == this_thread:  # as from a fit's callback
             return
-        if network.writer:
+        if network.shared.writer:
             network.refuse()
-        self.network, network.writer = network, this_thread
-        network.writes += 1
+        self.network, network.shared.writer = network, this_thread
+        network.shared.writes += 1
 
     cdef void release(self) noexcept:
         if self.network is not None:
-            self.network.writer = 0
+            self.network.shared.writer = 0
             self.network = None
 
     def __enter__(self):
@@ -345,13 +387,15 @@ cdef class Optimizer:
     """An update rule with its moments."""
 
     cdef mlp_optimizer c
+    cdef Network network
     cdef object owners
 
     def __init__(self, Network network not None, str kind, tuple moments=(), int64_t steps=0,
                  double beta1=0, double beta2=0, bint nesterov=False, double epsilon=0,
                  bint epsilon_before_correction=False, double coupled_decay=0, double decoupled_decay=0,
-                 double penalty=0):
-        self.owners = moments
+                 double penalty=0, double clip_norm=0, gradient=None):
+        self.owners, self.network = (moments, gradient), network
+        self.c.clip_norm, self.c.gradient = clip_norm, address(gradient, network.real)
         first, second = (moments + (None, None))[:2]
         self.c.kind, self.c.steps = OPTIMIZERS[kind], steps
         self.c.first, self.c.second = address(first, network.real), address(second, network.real)
@@ -362,6 +406,13 @@ cdef class Optimizer:
     @property
     def steps(self):
         return self.c.steps
+
+    def apply(self, gradient, double rate):
+        cdef void *values = address(gradient, self.network.real)
+        cdef mlp_status status
+        with nogil:
+            status = mlp_apply(self.network.c, &self.c, values, rate)
+        return status == MLP_OK
 
 
 cdef c_bool signal_raised(void *errors) noexcept with gil:
@@ -381,9 +432,14 @@ cdef class Workspace:
     cdef mlp_network net
     cdef Network network
 
-    def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2):
-        self.network, self.net = network, network.c
-        self.c = mlp_workspace_new(&self.net, &x.c, batch, moments)
+    def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2,
+                 bint lazy=False, bint input_gradient=False):
+        cdef mlp_job job
+        job.batch, job.moments, job.input_gradient = batch, moments, input_gradient
+        job.csr = not input_gradient and mlp_multiplies_csr(network.c, &x.c, lazy)
+        job.lazy = lazy and job.csr
+        self.network, self.net = network, network.shared.net
+        self.c = mlp_workspace_new(&self.net, job)
         if self.c == NULL:
             raise MemoryError(f"no memory to train on batches of {batch:,} rows")
 
@@ -412,17 +468,18 @@ cdef class Workspace:
             grids.append((parts[0], parts[1]))
         return mlp_planned_workers(self.c), grids
 
-    def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, bint dropout=False,
-              uint64_t seed=0, int64_t first_step=0):
+    def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, tuple dropout=None,
+              input_gradient=None):
         cdef mlp_steps steps
         steps.order, steps.count = <int64_t *>address(order, cnp.NPY_INT64), len(order)
         steps.rates = <double *>address(rates, cnp.NPY_FLOAT64)
-        steps.dropout, steps.seed, steps.first_step = dropout, seed, first_step
+        steps.dropout = describe_dropout(dropout)
+        steps.input_gradient = <double *>address(input_gradient, cnp.NPY_FLOAT64)
         cdef list errors = []
         steps.interrupted, steps.context = signal_raised, <void *>errors
         cdef mlp_status status
         cdef tuple scalings = self.network.scalings
-        self.net = self.network.c
+        self.net = self.network.shared.net
         with nogil:
             status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
         if errors:

@@ -15,13 +15,13 @@ cdef extern from "mlp.h" nogil:
     ctypedef enum mlp_output_function:
         MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT
     ctypedef enum mlp_op_kind:
-        MLP_DENSE
+        MLP_DENSE, MLP_NORM, MLP_ELEMENTWISE, MLP_CONCAT
     ctypedef enum mlp_activation:
         pass
     const char *MLP_ACTIVATION_NAMES
     ctypedef enum mlp_loss:
         MLP_CROSS_ENTROPY, MLP_BINARY_CROSS_ENTROPY, MLP_SQUARED, MLP_ABSOLUTE, MLP_HUBER, MLP_QUANTILE
-        MLP_POISSON
+        MLP_POISSON, MLP_GIVEN_GRADIENT
     ctypedef enum mlp_type:
         MLP_F32, MLP_F64, MLP_F16, MLP_LONG_DOUBLE, MLP_U8, MLP_U16, MLP_U32, MLP_U64
         MLP_I8, MLP_I16, MLP_I32, MLP_I64
@@ -34,9 +34,12 @@ cdef extern from "mlp.h" nogil:
 
     ctypedef struct mlp_op:
         mlp_op_kind kind
-        int source, inputs, outputs
+        int source, inputs, outputs, skip
         mlp_activation activation
-        double leak, dropout
+        double numbers[2]
+        double dropout, epsilon
+        const void *factor
+        const void *offset
         bint output_major
         ptrdiff_t stride, weights, biases
 
@@ -56,6 +59,15 @@ cdef extern from "mlp.h" nogil:
         mlp_scaling input_scaling, target_scaling
         ptrdiff_t length
         void *parameters
+
+    ctypedef struct mlp_shared_network:
+        mlp_network net
+        uint64_t writer, writes
+
+    ctypedef struct mlp_dropout:
+        bint on
+        uint64_t seed
+        int64_t step
 
     ctypedef struct mlp_input_matrix:
         const char *data
@@ -80,6 +92,7 @@ cdef extern from "mlp.h" nogil:
 
     ctypedef struct mlp_request:
         mlp_output_kind kind
+        mlp_dropout dropout
         const int64_t *rows
         int64_t begin, end
         void *out
@@ -89,10 +102,11 @@ cdef extern from "mlp.h" nogil:
 
     ctypedef struct mlp_optimizer:
         mlp_optimizer_kind kind
-        double beta1, beta2, epsilon, coupled_decay, decoupled_decay, penalty
+        double beta1, beta2, epsilon, coupled_decay, decoupled_decay, penalty, clip_norm
         bint nesterov, epsilon_before_correction
         void *first
         void *second
+        void *gradient
         int64_t steps
 
     ctypedef struct mlp_dataset:
@@ -104,12 +118,17 @@ cdef extern from "mlp.h" nogil:
 
     ctypedef struct mlp_steps:
         const int64_t *order
-        int64_t count, first_step
+        int64_t count
         const double *rates
-        bint dropout
-        uint64_t seed
+        mlp_dropout dropout
+        double *input_gradient
         c_bool (*interrupted)(void *context) noexcept nogil
         void *context
+
+    ctypedef struct mlp_job:
+        int64_t batch
+        int moments
+        bint csr, lazy, input_gradient
 
     ctypedef struct mlp_workspace:
         pass
@@ -122,15 +141,18 @@ cdef extern from "mlp.h" nogil:
     double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations)
     void mlp_lay_out(mlp_network *net)
     bint mlp_uses_blas(const mlp_network *net)
-    bint mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x)
+    bint mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x, bint lazy)
     mlp_status mlp_scan(void *out, mlp_scan_kind, const mlp_network *, const mlp_input_matrix *,
                         const mlp_scaling *, const int64_t *rows, int64_t count)
     mlp_status mlp_predict(const mlp_request *, int64_t *bad_row, const mlp_network *, const mlp_input_matrix *)
-    mlp_workspace *mlp_workspace_new(const mlp_network *, const mlp_input_matrix *, int64_t batch, int moments)
+    mlp_workspace *mlp_workspace_new(const mlp_network *, mlp_job)
     void mlp_workspace_free(mlp_workspace *)
     int mlp_planned_workers(const mlp_workspace *)
     void mlp_planned_grid(int *parts, const mlp_workspace *, int op)
     mlp_status mlp_train(mlp_workspace *, mlp_optimizer *, const mlp_dataset *, const mlp_steps *)
+    mlp_status mlp_apply(const mlp_network *, mlp_optimizer *, const void *gradient, double rate)
+    void *mlp_claim_entry_point(const mlp_shared_network *)
+    void mlp_release_entry_point(const mlp_shared_network *)
     bint mlp_scan_parameters(const mlp_workspace *, void *to, const void *source)
     double mlp_take_loss(mlp_workspace *)
     void mlp_shuffle(int64_t *items, int64_t count, uint64_t seed, uint64_t draw)

@@ -48,10 +48,13 @@ class Network:
     def zeros(self) -> Array:
         """A buffer laid out like the parameters."""
 
-    def views(self, buffer: Array) -> tuple[list[Array], list[Array]]:
-        """The (outputs, inputs) weights and the biases inside such a buffer."""
+    def views(self, buffer: Array, kind: str = "dense") -> tuple[list[Array], list[Array]]:
+        """The (outputs, inputs) weights and the biases in such a buffer, or the norms' gains and biases."""
 
-    def multiplies_csr(self, x: InputMatrix) -> bool: ...
+    def entry_point(self) -> int:
+        """The address of a C function that predicts for as long as this network lives."""
+
+    def multiplies_csr(self, x: InputMatrix, lazy: bool = False) -> bool: ...
     def column_statistics(self, x: InputMatrix, rows: Array | None) -> Array:
         """Each column's minimum, maximum, mean, variance and count of non-zeros."""
 
@@ -70,10 +73,12 @@ class Network:
         x: InputMatrix,
         kind: int,
         rows: Array | None = None,
-        hidden: list[Array] | None = None,
+        hidden: list[Array | None] | None = None,
         dataset: Dataset | None = None,
         losses: Array | None = None,
-    ) -> Array: ...
+        dropout: tuple[int, int] | None = None,
+    ) -> Array:
+        """`hidden` has an entry for each tensor but the last. `dropout` is a seed and a step."""
 
 class Writing:
     def __init__(self, network: Network, reentrant: bool = False) -> None: ...
@@ -83,12 +88,23 @@ class Writing:
 class Optimizer:
     steps: int
     def __init__(
-        self, network: Network, kind: str, moments: tuple[Array, ...] = (), steps: int = 0, **settings: float
+        self, network: Network, kind: str, moments: tuple[Array, ...] = (), steps: int = 0, **settings: Any
     ) -> None:
         """`settings` are the fields of `mlp_optimizer` in mlp.h."""
 
+    def apply(self, gradient: Array, rate: float) -> bool:
+        """False, with no change, if the gradient is not finite."""
+
 class Workspace:
-    def __init__(self, network: Network, x: InputMatrix, batch: int, moments: int = 2) -> None: ...
+    def __init__(
+        self,
+        network: Network,
+        x: InputMatrix,
+        batch: int,
+        moments: int = 2,
+        lazy: bool = False,
+        input_gradient: bool = False,
+    ) -> None: ...
     def copy(self, to: Array, source: Array) -> None:
         """For buffers from `Network.zeros`; each worker takes the part that is in its cache."""
 
@@ -105,8 +121,7 @@ class Workspace:
         data: Dataset,
         order: Array,
         rates: Array,
-        dropout: bool = False,
-        seed: int = 0,
-        first_step: int = 0,
+        dropout: tuple[int, int] | None = None,
+        input_gradient: Array | None = None,
     ) -> bool:
         """Adds to `optimizer.steps`. False if it stopped at a batch whose loss is not finite."""

@@ -87,10 +87,11 @@ def explain(model: Model, x: Any, layer: int, unit: int) -> Explanation:
         raise ValueError(f"x must be one example, such as X[0], got {len(example):,}")
     with model.reading():
         # Run for the first layer too: the engine is what refuses overflow and broken weights.
-        hidden = model.activations(example)
+        reads_x = model.architecture.dense_ops[layer].source == 0
+        hidden = model.dense_inputs(example, layer + reads_x)
         weights, bias = model.weights[layer][unit].astype(np.float64), float(model.biases[layer][unit])
-    if layer:
-        return Explanation(layer, unit, hidden[layer - 1][0].astype(np.float64), weights, bias)
+    if not reads_x:
+        return Explanation(layer, unit, hidden[0][0].astype(np.float64), weights, bias)
     values = scaled_example(example.row(0), schema.input_scaling, model.architecture.dtype)
     columns = schema.columns or example.columns
     shape = image_shape(len(values), columns, schema.example_shape or example.values.shape[1:])

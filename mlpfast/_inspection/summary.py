@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._architecture import Architecture, count_parameters
+from .._architecture import Architecture, Op
 from .._data import Scaling
 from .._text import format_table
 
@@ -17,6 +17,22 @@ def _describe(scaling: Scaling) -> str:
     return "scaled column by column"
 
 
+def _product(op: Op, names: dict[int, str]) -> str:
+    if op.kind == "dense":
+        return f"(n, {op.inputs}) ({op.inputs}, {op.outputs}) = (n, {op.outputs})"
+    name = {"norm": "layer norm", "concat": f"beside {names.get(op.skip)}"}.get(
+        op.kind, "scale" * bool(op.scale)
+    )
+    return f"{name} (n, {op.outputs})".strip()
+
+
+def _steps(op: Op, names: dict[int, str]) -> list[str]:
+    numbers = f"({', '.join(f'{number:g}' for number in op.numbers)})" * bool(op.numbers)
+    if op.skip >= 0:
+        return [f"add {names[op.skip]}"] * (op.kind != "concat")
+    return [op.activation + numbers] + [f"dropout {op.dropout:g}"] * bool(op.dropout)
+
+
 @dataclass(frozen=True, repr=False)
 class Summary:
     """Prints as a table."""
@@ -27,24 +43,26 @@ class Summary:
 
     @property
     def n_parameters(self) -> int:
-        return count_parameters(self.architecture.sizes)
+        return self.architecture.n_parameters
 
     def _title(self) -> str:
         sizes = "-".join(map(str, self.architecture.sizes))
         return f"MLP {sizes}: {self.n_parameters:,} parameters, {self.architecture.dtype}"
 
     def _rows(self) -> list[tuple[str, ...]]:
+        """Dense layers have their index in `weights`. The rows between them count on from it: 0.1, 0.2."""
         rows: list[tuple[str, ...]] = []
-        for layer, op in enumerate(ops := self.architecture.ops()):
-            step = f"leaky_relu({op.leak:g})" if op.activation == "leaky_relu" else op.activation
-            step = (
-                self.architecture.output
-                if op is ops[-1]
-                else step + f", dropout {op.dropout:g}" * bool(op.dropout)
-            )
-            row = [str(layer), f"(n, {op.inputs}) ({op.inputs}, {op.outputs}) = (n, {op.outputs})", step]
-            for count in op.inputs * op.outputs, op.outputs:
-                row += f"{count:,}", f"{100 * count / self.n_parameters:.1f} %"
+        names, dense, since = {0: "X"}, -1, 0
+        for tensor, op in enumerate(ops := self.architecture.ops, 1):
+            dense, since = (dense + 1, 0) if op.kind == "dense" else (dense, since + 1)
+            names[tensor] = (str(dense) if dense >= 0 else "X") + f".{since}" * bool(since)
+            steps = _steps(op, names)
+            if op is ops[-1]:
+                steps = [*(step for step in steps if step != "identity"), self.architecture.output]
+            row = [names[tensor], _product(op, names), ", ".join(steps)]
+            biases = min(op.n_parameters, op.outputs)
+            for count in op.n_parameters - biases, biases:
+                row += (f"{count:,}", f"{100 * count / self.n_parameters:.1f} %") if count else ("", "")
             rows.append(tuple(row))
         return rows
 

@@ -7,7 +7,6 @@ import math
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,9 @@ from .._architecture import Architecture
 from .._checks import Array, choice, flag, flag_or_auto, mismatch, non_negative, require_finite, whole
 from .._data import Columns, Drift, Scaling, Schema, check_classes
 from .._model import Model, TrainState
-from .._settings import SGD, Adam, LeakyReLU
+from .._settings import SGD, Adam
 from .entries import Entries, validating
+from .layer_entries import layer_entries, read_layers
 from .migrations import upgraded
 
 Header = dict[str, Any]
@@ -28,18 +28,22 @@ _DRIFTS = ("input_drift", "target_drift")
 _MOST_COUNT = 2**62
 
 
-def _shapes(sizes: tuple[int, ...], n_moments: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+def _shapes(shape: Architecture, n_moments: int) -> Iterator[tuple[str, tuple[int, ...]]]:
     """The name and shape of each of `_views`."""
     for prefix in ("", *(f"moments.{moment}." for moment in range(n_moments))):
-        for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
-            yield f"{prefix}layers.{layer}.weight", (outputs, inputs)
-            yield f"{prefix}layers.{layer}.bias", (outputs,)
+        for layer, op in enumerate(shape.dense_ops):
+            yield f"{prefix}layers.{layer}.weight", (op.outputs, op.inputs)
+            yield f"{prefix}layers.{layer}.bias", (op.outputs,)
+        for norm, op in enumerate(op for op in shape.ops if op.kind == "norm"):
+            yield f"{prefix}norms.{norm}.gain", (op.outputs,)
+            yield f"{prefix}norms.{norm}.bias", (op.outputs,)
 
 
 def _views(model: Model) -> Iterator[Array]:
     for buffer in (model.engine.parameters, *model.train_state.moments):
-        for pair in zip(*model.engine.views(buffer), strict=True):
-            yield from pair
+        for kind in "dense", "norm":
+            for pair in zip(*model.engine.views(buffer, kind), strict=True):
+                yield from pair
 
 
 def pack_labels(labels: Array) -> tuple[str, Array]:
@@ -80,7 +84,7 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
         shape, schema, state = model.architecture, model.schema, model.train_state
         model.require_finite_parameters()
         arrays: dict[str, Array] = {}
-        for (name, _), view in zip(_shapes(shape.sizes, len(state.moments)), _views(model), strict=False):
+        for (name, _), view in zip(_shapes(shape, len(state.moments)), _views(model), strict=False):
             arrays[name] = view.copy(order="C")
             require_finite(name, arrays[name])
         for name in _SCALINGS:
@@ -96,11 +100,7 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
         arrays |= {f"history.{key}": np.array(curve, np.float64) for key, curve in curves.items()}
         header = {
             "sizes": list(shape.sizes),
-            "activations": [
-                {"name": "leaky_relu", "slope": f.slope} if isinstance(f, LeakyReLU) else {"name": f}
-                for f in shape.activations
-            ],
-            "dropouts": list(shape.dropouts),
+            "layers": layer_entries(shape.layers),
             "output": shape.output,
             "dtype": shape.dtype.name,
             "classes": encoding,
@@ -121,10 +121,13 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
     return header, arrays
 
 
-def _activation(entry: object) -> object:
-    with Entries("an activation", entry) as parts:
-        name = parts.take("name")
-        return LeakyReLU(parts.take("slope")) if name == "leaky_relu" else name
+def _architecture(header: Entries) -> Architecture:
+    sizes = header.take_list("sizes")
+    inputs = whole("sizes[0]", sizes[0] if sizes else None, 1)
+    shape = Architecture.of_layers(inputs, read_layers(header), header.take("output"), header.take("dtype"))
+    if list(shape.sizes) != sizes:
+        raise ValueError(mismatch("sizes", f"those of the layers, {list(shape.sizes)}", sizes))
+    return shape
 
 
 def read_train_state(header: Entries) -> TrainState:
@@ -164,7 +167,7 @@ def _drift(name: str, width: int, arrays: Entries) -> Drift | None:
 
 
 def _schema(shape: Architecture, header: Entries, arrays: Entries) -> Schema:
-    width, classes = shape.sizes[0], None
+    width, classes = shape.inputs, None
     if (encoding := header.take("classes")) is not None:
         classes = check_classes(unpack_labels(encoding, arrays.take("classes")), shape.n_classes)
     columns, example = (header.take_list(key, nullable=True) for key in ("columns", "example_shape"))
@@ -173,7 +176,7 @@ def _schema(shape: Architecture, header: Entries, arrays: Entries) -> Schema:
         len(example) > 64 or math.prod(whole("example_shape's size", n, 1, width) for n in example) != width
     ):
         raise ValueError(mismatch("example_shape", f"a shape of {width} values", example))
-    targets = _scaling("target_scaling", shape.sizes[-1], header, arrays)
+    targets = _scaling("target_scaling", shape.outputs, header, arrays)
     if targets is not None and shape.output != "identity":
         raise ValueError(f'a target scaling needs the output "identity", not "{shape.output}"')
     return Schema(
@@ -183,9 +186,9 @@ def _schema(shape: Architecture, header: Entries, arrays: Entries) -> Schema:
         _scaling("input_scaling", width, header, arrays),
         targets,
         flag("fitted", header.take("fitted")),
-        _names("target_columns", target_columns, shape.sizes[-1]),
+        _names("target_columns", target_columns, shape.outputs),
         _drift("input_drift", width, arrays),
-        _drift("target_drift", shape.sizes[-1], arrays) if shape.output == "identity" else None,
+        _drift("target_drift", shape.outputs, arrays) if shape.output == "identity" else None,
     )
 
 
@@ -212,18 +215,10 @@ def from_state(
     with validating():
         entries, tensors = Entries("the header", upgraded(version, header)), Entries("the tensors", arrays)
     with validating(), entries, tensors:
-        shape = Architecture.checked(
-            entries.take_list("sizes"),
-            [_activation(entry) for entry in entries.take_list("activations")],
-            entries.take_list("dropouts"),
-            entries.take("output"),
-            entries.take("dtype"),
-        )
+        shape = _architecture(entries)
         state = read_train_state(entries)
         n_moments = whole("moments", entries.take("moments"), 0, state.optimizer.n_moments)
-        values = [
-            tensors.take_finite(key, shape.dtype, *size) for key, size in _shapes(shape.sizes, n_moments)
-        ]
+        values = [tensors.take_finite(key, shape.dtype, *size) for key, size in _shapes(shape, n_moments)]
         schema, history = _schema(shape, entries, tensors), _history(entries, tensors)
         seed = whole("seed", entries.take("seed"), 0, 2**64 - 1)
         standardize = flag_or_auto("standardize", entries.take("standardize"))

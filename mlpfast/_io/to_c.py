@@ -133,7 +133,8 @@ def _logits(model: Model) -> Iterator[str]:
         "(((double)x[i] - @_input_offset[i]) * @_input_scale[i])" if model.schema.input_scaling else "x[i]"
     )
     yield f"    for (long i = 0; i < @_N_INPUTS; i++) a[i] = (@_real){value};"
-    for layer, (_, _, inputs, outputs, activation, slope, _) in enumerate(shape.ops()):
+    for layer, op in enumerate(shape.ops):
+        inputs, outputs, activation, slope = op.inputs, op.outputs, op.activation, (*op.numbers, 0)[0]
         old, new = "ab"[layer % 2], "logits" if layer == len(widths) - 1 else "ba"[layer % 2]
         yield f"    @_dense({new}, {old}, @_weights{layer}, @_biases{layer}, {inputs}, {outputs});"
         if activation != "identity":

@@ -3,4 +3,5 @@
 from .failures import DivergenceError
 from .fit import FitConfig, fit, shows_progress
 from .objective import FullBatch, Objective, evaluate
+from .steps import Tape, apply
 from .trainer import BestEpoch, Hooks, Trainer

@@ -13,7 +13,7 @@ from .. import _checks, _data
 from .._checks import Array, mismatch
 from .._data import Dataset
 from .._model import Model, Snapshot, despite_ctrl_c
-from .._settings import SGD, Adam, Loss, Optimizer, Schedule, Step, rate_multipliers
+from .._settings import Adam, Loss, Optimizer, Schedule, Step, check_optimizer, rate_multipliers
 from .objective import Objective, evaluate
 from .recipe import Recipe, default_optimizer
 from .rescaling import rescale
@@ -44,8 +44,7 @@ class FitConfig:
         self.batch_size = _checks.whole("batch_size", self.batch_size, 1)
         self.patience = None if self.patience is None else _checks.whole("patience", self.patience, 1)
         _checks.flag("shuffle", self.shuffle)
-        if not isinstance(self.optimizer, SGD | Adam | None):
-            raise TypeError(mismatch("optimizer", "mlpfast.SGD(...) or mlpfast.Adam(...)", self.optimizer))
+        check_optimizer(self.optimizer)
         schedule = self.schedule
         if isinstance(schedule, type) or not (isinstance(schedule, Step | None) or callable(schedule)):
             raise TypeError(
@@ -102,7 +101,11 @@ def _train(
 
     def after_epoch(loss: float) -> float:
         figures = {"loss": loss}
-        if validation:
+        if validation and callable(objective.loss):
+            figures["val_loss"] = objective.call(model, validation, validation.all_rows())[0] / len(
+                validation
+            )
+        elif validation:
             with contextlib.suppress(ValueError), np.errstate(over="ignore", invalid="ignore"):
                 figures["val_loss"], figures["val_score"] = evaluate(model, validation, objective)
             if not math.isfinite(figures.get("val_loss", math.nan)):
@@ -146,7 +149,15 @@ def fit(
     objective = Objective.checked(model, config.loss, config.label_smoothing)
     with model.writing():
         data, held_out, schema = _data.prepare_data(
-            model.architecture, model.schema, X, y, sample_weight, class_weight, validation, model.seed
+            model.architecture,
+            model.schema,
+            X,
+            y,
+            sample_weight,
+            class_weight,
+            validation,
+            model.seed,
+            objective.loss,
         )
         before, epochs_before, steps_before = (
             Snapshot(model),

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 from .. import _engine
 from .._checks import Array, choice, fraction, mismatch
-from .._data import Dataset, dense_matrix
+from .._data import Dataset, Inputs, dense_matrix, real_array
 from .._model import Model
-from .._settings import Huber, Loss, Quantile
+from .._settings import Huber, Loss, LossFunction, Quantile
 from .failures import require_finite_losses
 
 # The first of each is the default.
@@ -35,18 +36,27 @@ class Objective:
     def checked(cls, model: Model, loss: object = None, smoothing: object = 0.0) -> "Objective":
         """The mean over rows and, but for softmax, over outputs."""
         output = model.architecture.output
+        outputs = model.architecture.outputs
+        if callable(loss) and not isinstance(loss, type):
+            if fraction("label_smoothing", smoothing):
+                raise ValueError(mismatch("label_smoothing, with a loss function,", "0", smoothing))
+            return cls(loss, 0, 1, 1)
+        if isinstance(loss, Quantile) and np.ndim(loss.q) and np.size(loss.q) != outputs:
+            raise ValueError(
+                f"{np.size(loss.q)} quantiles need as many outputs, but the network has {outputs}"
+            )
         if not (isinstance(loss, Huber | Quantile) and output == "identity"):
             names = LOSSES[output]
             name = names[0] if loss is None else choice(f'loss, for output="{output}",', loss, names)
             loss = Huber() if name == "huber" else Quantile() if name == "quantile" else name
         if (smoothing := fraction("label_smoothing", smoothing)) and output not in ("softmax", "sigmoid"):
             raise ValueError(mismatch(f'label_smoothing, for output="{output}",', "0", smoothing))
-        scale = 1 if output == "softmax" else 1 / model.architecture.sizes[-1]
+        scale = 1 if output == "softmax" else 1 / outputs
         return cls(loss, smoothing, scale, scale)
 
     def bind(self, model: Model, data: Dataset) -> _engine.Dataset:
-        """The data and this loss, as the engine takes them."""
-        name, parameters, outputs = str(self.loss), None, model.architecture.sizes[-1]
+        """The data and a built-in loss, as the engine takes them."""
+        name, parameters, outputs = str(self.loss), None, model.architecture.outputs
         if isinstance(self.loss, Huber):
             scaling = model.schema.target_scaling
             name, parameters = "huber", self.loss.delta * (scaling.scale if scaling else np.ones(outputs))
@@ -57,26 +67,61 @@ class Objective:
         targets = values if as_indices else dense_matrix(values.reshape(len(values), -1))
         return _engine.Dataset(data.x.matrix, targets, data.loss_weights, name, parameters, self)
 
+    def call(
+        self, model: Model, data: Dataset, rows: Array, dropout: tuple[int, int] | None = None
+    ) -> tuple[float, _engine.Dataset]:
+        """For the user's function: the sum of those rows' losses, and the data bound to its derivatives."""
+        function, y = cast(LossFunction, self.loss), cast(Array, data.targets.given)
+        z = model.run(data.x, _engine.LOGITS, rows, dropout=dropout)
+        result = function(z, y[rows])
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            expected = "a pair: the loss of each row, and its derivative by z"
+            raise TypeError(mismatch("what the loss function returns", expected, result))
+        losses = checked_rows("the loss function's losses", result[0], (len(z), 1), z.dtype, rows)[:, 0]
+        derivative = checked_rows("the loss function's derivatives", result[1], z.shape, z.dtype, rows)
+        weights = data.loss_weights
+        total = losses.sum(dtype=np.float64) if weights is None else losses @ weights[rows]
+        return float(total), self.bind_gradient(data.x, derivative, weights)
+
+    def bind_gradient(self, x: Inputs, derivative: Array, weights: Array | None = None) -> _engine.Dataset:
+        return _engine.Dataset(x.matrix, dense_matrix(derivative), weights, "given_gradient", None, self)
+
+
+def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array) -> Array:
+    """What the user computed for those rows. A single column may come flat."""
+    values = real_array(name, given)
+    if values.shape != shape and (shape[1] > 1 or values.shape != shape[:1]):
+        raise ValueError(f"{name} must have shape {shape if shape[1] > 1 else shape[:1]}, got {values.shape}")
+    values = values.reshape(shape)
+    if not abs(values).max(initial=0) <= np.finfo(dtype).max:
+        row, column = np.argwhere(~(abs(values) <= np.finfo(dtype).max))[0]
+        raise ValueError(f"{name} must be finite in {dtype}, got {values[row, column]} for row {rows[row]}")
+    return values
+
 
 class FullBatch:
     """The loss and the gradient over a whole dataset, without dropout, at the model's present parameters."""
 
     def __init__(self, model: Model, data: Dataset, objective: Objective) -> None:
-        self._model, self._data, self._bound = model, data, objective.bind(model, data)
+        self._model, self._data, self._objective = model, data, objective
+        self._bound = None if callable(objective.loss) else objective.bind(model, data)
         self._rows, self._workspace = (
             data.all_rows(),
             _engine.Workspace(model.engine, data.x.matrix, len(data)),
         )
         self.gradient = model.engine.zeros()  # laid out like the parameters
-        self._sink = _engine.Optimizer(model.engine, "gradient", (self.gradient,))
+        self._sink = _engine.Optimizer(model.engine, "gradient", gradient=self.gradient)
 
     def compute(self) -> float:
         """Fill `gradient` and return the loss."""
         self._workspace.take_loss()
-        if not self._workspace.train(self._sink, self._bound, self._rows, np.zeros(1)):
-            require_finite_losses(self._model, self._data, self._bound)
+        total, bound = (
+            (None, self._bound) if self._bound else self._objective.call(self._model, self._data, self._rows)
+        )
+        if not self._workspace.train(self._sink, bound, self._rows, np.zeros(1)):
+            require_finite_losses(self._model, self._data, bound)
             raise ValueError(f"the loss overflows {self._model.architecture.dtype}")
-        return self._workspace.take_loss() / len(self._rows)
+        return (self._workspace.take_loss() if total is None else total) / len(self._rows)
 
 
 def _r_squared(predicted: Array, true: Array, weights: Array | None) -> float:

@@ -21,7 +21,7 @@ CLASSIFIER_DECAY, REGRESSION_DECAY, MOST_WEIGHT_DECAY = 450.0, 12.0, 1.0
 
 def default_optimizer(model: Model) -> Adam:
     """Larger networks need lower rates, and weights that the user brought are only fine-tuned."""
-    rate = RATE / sum(model.architecture.sizes[:-1]) ** 0.5
+    rate = RATE / max(sum(model.architecture.sizes[:-1]), 1) ** 0.5
     return Adam(min(rate, MOST_RATE if model.drew_weights else FINE_TUNING_RATE), BETAS)
 
 

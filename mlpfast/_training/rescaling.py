@@ -13,7 +13,9 @@ from .._model import Model
 def _may_scale(model: Model, layer: int) -> bool:
     """Weights that the user gave act on data as it is, so the side of such a layer gets no scaling."""
     wanted = model.standardize
-    return not model.schema.fitted and (model.is_as_drawn(layer) if wanted is None else wanted)
+    return not model.schema.fitted and (
+        model.architecture.is_scalable(layer) and model.is_as_drawn(layer) if wanted is None else wanted
+    )
 
 
 def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
@@ -52,7 +54,7 @@ def _scale_inputs(model: Model, schema: Schema, data: Dataset) -> Schema:
     summary = _data.Summary.of(x, data.rows, engine)
     if drift:
         new, drift = _data.later_scaling(x, data.rows, summary, old, drift)
-        if new and new is not old:
+        if new and new is not old and model.architecture.starts_dense:
             _follow_inputs(model, old, new)
     else:
         new, drift = _data.first_scaling(x, data.rows, summary, model.standardize is True)
@@ -71,7 +73,7 @@ def _scale_targets(model: Model, schema: Schema, data: Dataset) -> Schema:
     summary = _data.Summary.of(y, data.rows, engine)
     if drift:
         new, drift = _data.later_scaling(y, data.rows, summary, old, drift)
-        if new and new is not old:
+        if new and new is not old and model.architecture.is_scalable(-1):
             _follow_targets(model, old, new)
     else:
         new, drift = _data.first_scaling(y, data.rows, summary, model.standardize is True)
@@ -83,9 +85,10 @@ def rescale(model: Model, schema: Schema, data: Dataset, held_out: Dataset | Non
     schema = _scale_inputs(model, schema, data)
     if held_out and schema.input_drift:
         held_out.outlier_weights = _data.outlier_weights(held_out.x, model.engine, schema.input_scaling)
-    if model.architecture.output == "identity":
+    output = model.architecture.output if data.targets.given is None else None
+    if output == "identity":
         schema = _scale_targets(model, schema, data)
-    elif model.architecture.output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1):
+    elif output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1) and model.biases:
         model.biases[-1] += _data.far_log_means(data.pick(data.targets.values))
     if schema is not model.schema:
         model.set_schema(schema)

@@ -10,6 +10,7 @@ from .. import _engine
 from .._checks import Array
 from .._data import Dataset, epoch_orders
 from .._model import Model, Snapshot
+from .._settings import SGD, Adam
 from .failures import DivergenceError, require_finite_losses, require_moderate_inputs
 from .objective import Objective
 
@@ -54,13 +55,22 @@ class Trainer:
         **overrides: Any,
     ) -> None:
         self._model, self._data, self._objective = model, data, objective
-        self._checkpoint, self._bound = checkpoint or Snapshot(model), objective.bind(model, data)
-        self._overrides = overrides
+        self._checkpoint, self._overrides = checkpoint or Snapshot(model), overrides
+        # The user's own loss is bound anew for each batch, and summed here rather than in the engine.
+        self._bound, self._own_loss = None if callable(objective.loss) else objective.bind(model, data), 0.0
+        optimizer = model.train_state.optimizer
+        if isinstance(optimizer, Adam):
+            lazy = optimizer.lazy
+        else:  # where a zero gradient changes nothing, skipping it is exact
+            is_plain = optimizer == SGD(optimizer.lr) and not overrides
+            lazy = is_plain and model.engine.multiplies_csr(data.x.matrix)
+        if optimizer.clip_norm:
+            overrides["gradient"] = model.engine.zeros()
         self.rows, self.batch_size = len(data), min(batch_size, len(data))
         self.steps_per_epoch = -(-len(data) // self.batch_size)
         self.epoch = self.steps = 0  # of this trainer
-        self._workspace = model.workspace_for(data.x, self.batch_size)
-        self._steps_per_run = 1 + 20_000_000 // (model.engine.parameters.size * (self.batch_size + 8))
+        self._workspace = model.workspace_for(data.x, self.batch_size, lazy)
+        self._steps_per_run = 1 + 20_000_000 // ((model.engine.parameters.size + 1) * (self.batch_size + 8))
 
     def row_order(self, shuffle: bool = True) -> Iterable[Array]:
         """The next epoch's, from the model's seed and its count of epochs."""
@@ -70,14 +80,14 @@ class Trainer:
     def train(self, epochs: int, hooks: Hooks, best: BestEpoch | None = None) -> None:
         """With `best`, the model ends as it was after its best epoch."""
         for self.epoch in range(epochs):
-            self._workspace.take_loss()
+            self._take_loss()
             cut_short = self._run_epoch(hooks)
             # A first moment cannot overflow without its parameter doing so.
             buffers = self._model.engine.parameters, *self._model.train_state.moments[1:]
             if not all(map(self._workspace.is_finite, buffers)):
                 self.fail()
             self._model.train_state.epochs += 1
-            error = hooks.after_epoch(self._workspace.take_loss() / len(self._data))
+            error = hooks.after_epoch(self._take_loss() / len(self._data))
             if best and error < best.error:
                 best.error, best.epoch = error, self.epoch
                 best.snapshot.retake(self._workspace.copy)
@@ -88,30 +98,41 @@ class Trainer:
         if best:
             best.snapshot.restore()
 
+    def _take_loss(self) -> float:
+        built_in, own, self._own_loss = self._workspace.take_loss(), self._own_loss, 0.0
+        return built_in if self._bound else own
+
+    def _bind_batch(self, rows: Array) -> _engine.Dataset:
+        model = self._model
+        loss, bound = self._objective.call(model, self._data, rows, (model.seed, model.train_state.steps))
+        self._own_loss += loss
+        return bound
+
     def _run_epoch(self, hooks: Hooks) -> bool:
         """Returns whether a hook cut it short."""
         for order in (hooks.row_order or self.row_order)():
             while len(order):
-                size = (hooks.steps_per_run or self._steps_per_run) * self.batch_size
+                size = ((hooks.steps_per_run or self._steps_per_run) if self._bound else 1) * self.batch_size
                 rows, order = order[:size], order[size:]
                 try:
                     rates = hooks.rates(self.steps, -(-len(rows) // self.batch_size))
+                    bound = self._bound or self._bind_batch(rows)
                 except Exception:
-                    self._checkpoint.restore()  # a schedule that fails leaves whole epochs only
+                    self._checkpoint.restore()  # a schedule or loss that fails leaves whole epochs only
                     raise
-                self._run_steps(rows, rates)
+                self._run_steps(bound, rows, rates)
                 if hooks.after_steps and hooks.after_steps(rates):
                     return True
         return False
 
-    def _run_steps(self, rows: Array, rates: Array) -> None:
+    def _run_steps(self, bound: _engine.Dataset, rows: Array, rates: Array) -> None:
         model, state, start = self._model, self._model.train_state, time.perf_counter()
         settings = state.optimizer.engine_settings() | self._overrides
         optimizer = _engine.Optimizer(
             model.engine, moments=state.moments, steps=state.optimizer_steps, **settings
         )
         try:
-            finite = self._workspace.train(optimizer, self._bound, rows, rates, True, model.seed, state.steps)
+            finite = self._workspace.train(optimizer, bound, rows, rates, (model.seed, state.steps))
         finally:
             # Ctrl-C lands right after the call, whose steps must still be counted.
             taken = optimizer.steps - state.optimizer_steps
@@ -130,7 +151,7 @@ class Trainer:
         try:
             model.set_schema(schema)
             model.require_finite_parameters()
-            for data in filter(None, (self._data, validation) if self.epoch == 0 else ()):
+            for data in filter(None, (self._data, validation) if self.epoch == 0 and self._bound else ()):
                 require_finite_losses(model, data, self._objective.bind(model, data))
             require_moderate_inputs(model, self._data)
         finally:

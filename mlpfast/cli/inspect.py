@@ -49,7 +49,7 @@ def _draw(args: argparse.Namespace, sizes: tuple[int, ...], net: MLP | None) -> 
         if args.data:
             _, X, y = _data.load_for_scoring(net, args.data, args.divide)
             drawings["explanation"] = lambda: plot.explanation(net.explain(X[:1]))
-            if count_classes(net.output, net.sizes[-1]):
+            if count_classes(net.output, net.n_outputs):
                 drawings["confusion_matrix"] = lambda: plot.confusion_matrix(net, X, y)
                 drawings["mistakes"] = lambda: plot.mistakes(net, X, y)
     pyplot.switch_backend("agg")

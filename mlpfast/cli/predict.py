@@ -57,7 +57,7 @@ def _predictions(net: MLP, path: Path, divisor: float | None) -> list[dict[str, 
     columns["prediction"] = net.predict(X)
     if net.output in ("softmax", "sigmoid"):
         columns["probabilities"] = net.predict_proba(X)
-    if count_classes(net.output, net.sizes[-1]):
+    if count_classes(net.output, net.n_outputs):
         columns["probability"] = columns["probabilities"].max(axis=1)
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [{"file": str(path), **dict(zip(columns, row, strict=True))} for row in rows]

@@ -58,18 +58,18 @@ def _read(net: MLP, X: Any) -> Inputs:
 
 def _classify(net: MLP, X: Any, y: Any) -> tuple[list[str], Array, Array]:
     """The classes' names, each example's true class, and its log-probabilities."""
-    count = count_classes(net.output, net.sizes[-1])
+    count = count_classes(net.output, net.n_outputs)
     if not count:
         raise ValueError(f"this plot needs a network that picks one class for each example, got {net!r}")
     classes = np.arange(count) if net.classes is None else net.classes
-    true = read_targets("y", y, _read(net, X), net.output, net.sizes[-1], classes).class_indices()
+    true = read_targets("y", y, _read(net, X), net.output, net.n_outputs, classes).class_indices()
     return list(map(draw.short, classes)), true, net.predict_log_proba(X).reshape(len(true), count)
 
 
 def confusion_matrix(net: MLP, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Counts by true class (rows) and predicted class (columns). Only the errors are coloured."""
-    if count_classes(net.output, net.sizes[-1]) > MOST_CLASSES:
-        raise ValueError(f"a confusion matrix shows up to {MOST_CLASSES:,} classes, got {net.sizes[-1]:,}")
+    if count_classes(net.output, net.n_outputs) > MOST_CLASSES:
+        raise ValueError(f"a confusion matrix shows up to {MOST_CLASSES:,} classes, got {net.n_outputs:,}")
     names, true, log_proba = _classify(net, X, y)
     size = len(names)
     counts = np.zeros((size, size), np.int64)

@@ -76,7 +76,7 @@ def test_random_networks(driver, seed, dtype):
     targets = np.eye(sizes[-1])[y] if output == "softmax" else y
 
     functions = [_engine.ACTIVATIONS[name] for name in (activation, activation, "identity")]
-    layers = [[*sizes[index : index + 2], code, 0.01] for index, code in enumerate(functions)]
+    layers = [[*sizes[index : index + 2], code, 0.01, 0] for index, code in enumerate(functions)]
     network = [X.itemsize, threads, _engine.OUTPUT_FUNCTIONS[output], len(layers)], layers, *parameters(net)
     config = [batch, optimizer.lr, parameter, _engine.LOSSES[loss_name], *settings]
     given = flat(*network, len(X), X, targets, config).tobytes()

@@ -164,7 +164,7 @@ def test_shared_and_stacked_layers_in_training_mode():
     module = nn.Sequential(square, relu, nn.Dropout(0.5), square, relu, nn.Tanh(), norm(16))
     net = MLP.from_torch(module)
     assert module.training
-    assert net._model.architecture.dropouts[0] == 0.5
+    assert net._model.architecture.ops[0].dropout == 0.5
     assert_matches(net.predict(ROWS), source(module, ROWS))
 
 

@@ -56,7 +56,9 @@ static void read_network(void) {
         l->inputs = next();
         l->outputs = next();
         l->activation = next();
-        l->leak = next();
+        l->numbers[0] = next();
+        l->numbers[1] = next();
+        l->skip = -1;
     }
     mlp_lay_out(&net);
     net.parameters = zeros(net.length);
@@ -99,7 +101,7 @@ static void train(const mlp_input_matrix *x, mlp_input_matrix targets) {
     const double scale = net.output == MLP_SOFTMAX_OUT ? 1 : 1. / targets.columns;
     const mlp_dataset data = {.x = *x, .objective = objective, .loss_scale = scale, .gradient_scale = scale};
     const mlp_steps steps = {.order = order, .count = x->rows, .rates = rates};
-    mlp_workspace *workspace = mlp_workspace_new(&net, x, batch, 2);
+    mlp_workspace *workspace = mlp_workspace_new(&net, (mlp_job){.batch = batch, .moments = 2});
     if (!workspace || mlp_train(workspace, &optimizer, &data, &steps) != MLP_OK) exit(3);
     put(mlp_take_loss(workspace) / x->rows);
     for_each_parameter(write_element);

@@ -65,7 +65,8 @@ def _compute(graph: _Graph, model: Model, given: np.dtype[Any]) -> list[Any]:
         x = graph.apply("Sub", x, graph.constant("input_scaling.offset", scaling.offset, np.float64))
         x = graph.apply("Mul", x, graph.constant("input_scaling.scale", scaling.scale, np.float64))
     x = graph.cast(x, given, shape.dtype)
-    for layer, (*_, activation, slope, _) in enumerate(shape.ops()):
+    for layer, op in enumerate(shape.ops):
+        activation, slope = op.activation, (*op.numbers, 0)[0]
         weights = graph.constant(f"layers.{layer}.weight", model.weights[layer])
         biases = graph.constant(f"layers.{layer}.bias", model.biases[layer])
         x = graph.activate(graph.apply("Gemm", x, weights, biases, transB=1), activation, slope)

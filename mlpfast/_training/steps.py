@@ -1,0 +1,79 @@
+"""Steps that the user steers: a forward pass, its backward pass, and an update."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _engine
+from .._checks import Array, flag, require_finite
+from .._model import Model
+from .._parameters import Gradients, buffer_of
+from .._settings import Adam, Optimizer, check_optimizer
+from .objective import Objective, checked_rows
+
+_ONE_RATE = np.zeros(1)
+
+
+class Tape:
+    """One forward pass. It keeps its inputs and dropout key, from which `backward` computes it again."""
+
+    def __init__(self, model: Model, X: Any) -> None:
+        self._model, self._token = model, model.engine.begin_reading()
+        self._x = model.read(X).copy()  # loops reuse their buffers
+        step, earlier = model.train_state.steps, model.tapes
+        model.tapes = step, earlier[1] + 1 if earlier[0] == step else 1
+        self._dropout = (model.seed + model.tapes[1]) % 2**64, step
+        outputs = model.run(self._x, _engine.LOGITS, dropout=self._dropout)
+        self.outputs: Array = outputs[0] if self._x.single else outputs
+
+    def backward(self, d_outputs: Any, inputs: bool = False) -> Gradients:
+        """The gradient of `sum(outputs * d_outputs)`. With `inputs`, its `.inputs` is the gradient by X."""
+        model, x = self._model, self._x
+        shape, engine, rows = model.architecture, model.engine, np.arange(len(x))
+        if engine.begin_reading() != self._token:
+            raise RuntimeError("the network has changed since this tape was made; call forward again")
+        given = np.atleast_1d(d_outputs)[None] if x.single else d_outputs
+        derivative = checked_rows("d_outputs", given, (len(x), shape.outputs), shape.dtype, rows)
+        gradient, by_inputs = (
+            engine.zeros(),
+            np.empty((len(x), shape.inputs)) if flag("inputs", inputs) else None,
+        )
+        if len(x):
+            # Popped while in use, so that two threads never share one.
+            plan = len(x), inputs, engine.multiplies_csr(x.matrix)
+            workspace = model.tape_workspaces.pop(plan, None) or _engine.Workspace(
+                engine, x.matrix, len(x), 0, False, inputs
+            )
+            bound = Objective("given_gradient", 0, 1, len(x)).bind_gradient(x, derivative)
+            sink = _engine.Optimizer(engine, "gradient", gradient=gradient)
+            if not workspace.train(sink, bound, rows, _ONE_RATE, self._dropout, by_inputs):
+                raise ValueError(f"the backward pass overflows {shape.dtype}")
+            model.tape_workspaces = {plan: workspace}
+        engine.end_reading(self._token)
+        gradients = Gradients.in_buffer(model, gradient)
+        if by_inputs is not None:
+            gradients.inputs = by_inputs[0] if x.single else by_inputs
+        return gradients
+
+
+def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
+    check_optimizer(optimizer)
+    gradient = buffer_of(gradients, model)
+    with model.writing():
+        before = model.train_state
+        optimizer = optimizer or (Adam() if before.default_recipe else before.optimizer)
+        if optimizer is not before.optimizer or len(before.moments) != optimizer.n_moments:
+            model.use_optimizer(optimizer)
+        state = model.train_state
+        rule = _engine.Optimizer(
+            model.engine, moments=state.moments, steps=state.optimizer_steps, **optimizer.engine_settings()
+        )
+        if not rule.apply(gradient, optimizer.lr):
+            model.train_state = before
+            for name, arrays in model.views(gradient).items():
+                for layer, values in enumerate(arrays):
+                    require_finite(f"gradients.{name}[{layer}]", values)
+            raise ValueError(f"the gradient's length overflows {model.architecture.dtype}")
+        state.steps, state.optimizer_steps, state.default_recipe = state.steps + 1, rule.steps, False
+        # The weights now act on the data as it is, so a later fit must not begin to scale it.
+        model.drawn_checksums = [None, None]
