@@ -10,7 +10,6 @@ from scipy import sparse
 
 from mlpfast import MLP, SGD, Adam, info
 
-torch = pytest.importorskip("torch")
 BACKENDS = ["auto", "blas", "fused", "naive"]
 
 
@@ -32,6 +31,7 @@ def assert_close(ours, theirs, tolerance):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-9)])
 @pytest.mark.parametrize("seed", range(60))
 def test_outputs_gradients_and_jacobians(seed, dtype, tolerance):
+    torch = pytest.importorskip("torch")
     net, X = random_graph(seed, dtype=dtype, **options(seed))
     twin, x = Twin(net), torch.tensor(X.astype(float), requires_grad=True)
     z, tape = twin(x), net.forward(X)
@@ -47,6 +47,7 @@ def test_outputs_gradients_and_jacobians(seed, dtype, tolerance):
 
 @pytest.mark.parametrize("seed", range(100, 180))
 def test_optimizer_steps(seed):
+    torch = pytest.importorskip("torch")
     net, _ = random_graph(seed, dtype="float64", **options(seed))
     twin, random, clip = Twin(net), np.random.default_rng(seed), 0.1 if seed % 5 < 2 else None
     batch = [5, 64, 700][seed // 3 % 3]  # the last is worth several threads

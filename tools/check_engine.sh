@@ -22,9 +22,12 @@ run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)'
 
 engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py tests/_data/test_{inputs,scaling}.py)
 engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py --deselect tests/_data/test_scaling.py::test_mnist)
+engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_own_training.py)
 level=-O1
 if [ -n "$quick" ]; then
-    engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py -k "random_networks or guard or callers")
+    engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py tests/test_layer{s,_graphs}.py)
+    engine_tests+=(tests/_training/test_own_training.py)
+    engine_tests+=(-k "random_networks or guard or callers or finite_differences or keep_everything or lazy or c_function")
     level=-O0
 fi
 

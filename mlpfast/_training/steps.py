@@ -75,5 +75,3 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
                     require_finite(f"gradients.{name}[{layer}]", values)
             raise ValueError(f"the gradient's length overflows {model.architecture.dtype}")
         state.steps, state.optimizer_steps, state.default_recipe = state.steps + 1, rule.steps, False
-        # The weights now act on the data as it is, so a later fit must not begin to scale it.
-        model.drawn_checksums = [None, None]

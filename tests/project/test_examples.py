@@ -1,4 +1,5 @@
-import re
+"""The scripts in examples/ run, and do what they say."""
+
 import runpy
 from pathlib import Path
 
@@ -23,3 +24,16 @@ def test_the_mnist_recipe_learns_the_shipped_sample():
     (X, y), held_out = mlpfast.datasets.load_mnist_sample()
     net = example["train"](X[:2000], y[:2000], example["RECIPES"]["mnist"][1], seed=0)
     assert net.score(*held_out) > 0.9
+
+
+def test_the_policy_learns_to_balance_the_pole(capsys):
+    runpy.run_path(str(EXAMPLES / "policy_gradient.py"), run_name="__main__")
+    first, *_, last = (int(line.split()[-4]) for line in capsys.readouterr().out.splitlines())
+    assert first < 50 < 170 < last
+
+
+def test_a_compiled_loop_swings_like_the_formula(capsys):
+    pytest.importorskip("numba")
+    runpy.run_path(str(EXAMPLES / "numba_loop.py"), run_name="__main__")
+    surrogate, formula = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert surrogate == pytest.approx(formula, abs=0.1)

@@ -1,0 +1,169 @@
+"""Loss functions, tapes, `apply`, several quantiles and lazy updates."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from mlpfast import MLP, SGD, Adam, Quantile
+
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.normal(size=(200, 5)), RANDOM.normal(size=(200, 3))
+
+
+def network(**options):
+    return MLP([5, 20, 3], **{"output": "identity", "dtype": "float64", "seed": 0, **options})
+
+
+def squared(z, y):
+    return ((z - y) ** 2).mean(axis=1), 2 * (z - y) / z.shape[1]
+
+
+@pytest.mark.parametrize("weights", [None, RANDOM.random(200)])
+@pytest.mark.parametrize("optimizer", [Adam(0.01), SGD(0.1, clip_norm=0.2)])
+def test_a_function_trains_as_the_built_in_loss_does(weights, optimizer):
+    options = {
+        "optimizer": optimizer,
+        "sample_weight": weights,
+        "validation": 0.2,
+        "patience": 2,
+        "epochs": 30,
+    }
+    own, built_in = (network(dropout=0.2).fit(X, Y, loss=loss, **options) for loss in (squared, "squared"))
+    assert_allclose(own.predict(X), built_in.predict(X), atol=1e-9)
+    for curve in "loss", "val_loss":
+        assert_allclose(own.history[curve], built_in.history[curve])
+    assert own.best_epoch == built_in.best_epoch
+    ours, theirs = (own.gradients(X, Y, loss=loss, sample_weight=weights) for loss in (squared, None))
+    assert_allclose(ours.weights[0], theirs.weights[0], atol=1e-12)
+    assert ours.loss == pytest.approx(theirs.loss)
+
+
+def test_a_function_gets_y_as_it_was_given():
+    y, seen = np.array([f"row {i}" for i in range(200)]), []
+
+    def loss(z, y):
+        seen.extend(y)
+        return np.zeros(len(z)), np.zeros_like(z)
+
+    net = network(output="softmax").fit(X, y, loss=loss, epochs=1, validation=0.1)
+    assert sorted(seen) == sorted(y)
+    assert net.classes.tolist() == [0, 1, 2]
+    assert network().fit(X, 1e4 * Y, loss=squared, epochs=1).target_scaling is None
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda value, slope: value, "must be a pair"),
+        (lambda value, slope: (value.mean(), slope), r"losses must have shape \(64,\), got \(\)"),
+        (lambda value, slope: (value, slope.T), r"derivatives must have shape \(64, 3\)"),
+        (lambda value, slope: (value * np.nan, slope), "losses must be finite in float64, got nan for row"),
+        (lambda value, slope: (value, slope * np.inf), "derivatives must be finite"),
+    ],
+)
+def test_a_bad_result_leaves_the_network_as_it_was(spoil, message):
+    net, calls = network(), iter(range(9))
+    before = pickle.dumps(net)
+    with pytest.raises((TypeError, ValueError), match=message):
+        net.fit(100 * X, Y, loss=lambda z, y: spoil(*squared(z, y)) if next(calls) == 2 else squared(z, y))
+    assert pickle.dumps(net) == before
+
+
+def test_own_steps_equal_a_fit():
+    own, fitted = network(), network().fit(X, Y, epochs=4, batch_size=200, optimizer=Adam(0.01))
+    for optimizer in Adam(0.01), None, None, None:
+        tapes = [own.forward(X[part]) for part in (slice(80), slice(80, None))]
+        parts = (
+            tape.backward(squared(tape.outputs, y)[1])
+            for tape, y in zip(tapes, (Y[:80], Y[80:]), strict=True)
+        )
+        own.apply(sum(parts) * (1 / 200), optimizer)
+    assert_allclose(own.predict(X), fitted.predict(X), atol=1e-9)
+
+
+def test_gradients_can_be_edited_and_sent_to_a_copy():
+    net = network()
+    other, gradients = copy.deepcopy(net), net.gradients(X, Y)
+    first, last = (values.copy() for values in net.weights)
+    gradients.weights[0] = np.zeros((20, 5))
+    gradients.weights[1] *= 2
+    net.apply(gradients, SGD(0.5))
+    assert_array_equal(net.weights[0], first)
+    assert_allclose(net.weights[1], last - other.gradients(X, Y).weights[1])
+    assert_array_equal(
+        other.apply(pickle.loads(pickle.dumps(gradients)), SGD(0.5)).predict(X), net.predict(X)
+    )
+
+
+def test_a_tape_keeps_its_inputs_and_gives_their_gradient_in_their_units():
+    net, buffer = network().fit(100 * X + 500, Y, epochs=1), 100 * X + 500
+    expected = np.einsum(
+        "no,noi->ni", Y * net.target_scaling.scale if net.target_scaling else Y, net.jacobian(buffer)
+    )
+    tape, one = net.forward(buffer), net.forward(buffer[7])
+    buffer[...] = 0
+    assert_allclose(tape.backward(Y, inputs=True).inputs, expected, atol=1e-12)
+    assert_allclose(one.backward(Y[7], inputs=True).inputs, expected[7], atol=1e-12)
+
+
+def test_each_tape_drops_other_units():
+    net = network(dropout=0.5)
+    assert not np.allclose(net.forward(X).outputs, net.forward(X).outputs)
+
+
+def test_bad_steps_are_refused_and_change_nothing():
+    net = network()
+    tape, before = net.forward(X), pickle.dumps(net)
+    with pytest.raises(ValueError, match=r"d_outputs must have shape \(200, 3\)"):
+        tape.backward(Y[:, :2])
+    gradients = tape.backward(Y)
+    gradients.biases[1][2] = np.nan
+    with pytest.raises(ValueError, match=r"gradients.biases\[1\] has nan"):
+        net.apply(gradients)
+    with pytest.raises(ValueError, match=r"gradients.weights\[0\] has shape"):
+        net.apply(MLP([5, 9, 3], output="identity").gradients(X, Y))
+    assert pickle.dumps(net) == before
+    net.apply(tape.backward(Y))
+    with pytest.raises(RuntimeError, match="changed since this tape"):
+        tape.backward(Y)
+
+
+def test_several_quantiles_at_once():
+    x = np.random.default_rng(1).uniform(-1, 1, (8000, 1))
+    y = 300 + 50 * (x[:, 0] + np.random.default_rng(2).normal(size=8000))
+    net = MLP([1, 16, 3], output="identity", seed=0).fit(x, y, loss=Quantile([0.1, 0.5, 0.9]), validation=0.1)
+    assert_allclose((y[:, None] < net.predict(x)).mean(axis=0), [0.1, 0.5, 0.9], atol=0.02)
+    with pytest.raises(ValueError, match="2 quantiles need as many outputs"):
+        net.fit(x, y, loss=Quantile([0.1, 0.9]))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("hidden", [3, 70])
+def test_lazy_adam_moves_only_the_columns_in_each_batch(threads, hidden):
+    x = sparse.random_array((900, 4000), density=0.002, format="csr", rng=0)
+    y = np.random.default_rng(0).normal(size=900)
+    lazy, oracle = (
+        MLP([4000, hidden, 1], output="identity", dtype="float64", standardize=False, seed=0, threads=threads)
+        for _ in range(2)
+    )
+    lazy.fit(x, y, epochs=1, batch_size=300, shuffle=False, optimizer=Adam(0.01, lazy=True))
+    arrays = [*oracle.weights, *oracle.biases]
+    moments = [np.zeros((2, *values.shape)) for values in arrays]
+    for step in 1, 2, 3:
+        rows = slice(300 * step - 300, 300 * step)
+        weights, biases = oracle.gradients(x[rows], y[rows])
+        for values, gradient, (first, second) in zip(arrays, weights + biases, moments, strict=True):
+            at = (..., np.unique(x[rows].indices)) if values is arrays[0] else ...
+            first[at], second[at] = (
+                0.9 * first[at] + 0.1 * gradient[at],
+                0.999 * second[at] + 0.001 * gradient[at] ** 2,
+            )
+            values[at] -= (
+                0.01 * first[at] / (1 - 0.9**step) / (np.sqrt(second[at] / (1 - 0.999**step)) + 1e-8)
+            )
+    assert_allclose(lazy.weights[0], oracle.weights[0], atol=1e-9)
+    assert_allclose(lazy.predict(x), oracle.predict(x), atol=1e-9)
