@@ -31,6 +31,7 @@ from mlpfast._text import format_table
 from mlpfast.layers import Dense, LayerNorm, Residual
 
 Call = Callable[[], object]
+SECONDS = 0.5
 HASHED, ENTRIES, HASHED_BATCH, HASHED_STEPS = 2**20, 60, 256, 400
 
 
@@ -194,7 +195,9 @@ CALLS = {
 def measure(name: str, ours: bool) -> float:
     call = CALLS[name](ours)
     call()
-    return seconds_per_call(call) / (HASHED_STEPS if name == "hashed_step" else 1)
+    return seconds_per_call(lambda _: call(), [None], SECONDS) / (
+        HASHED_STEPS if name == "hashed_step" else 1
+    )
 
 
 def _in_new_process(name: str, ours: bool, threads: int) -> float:

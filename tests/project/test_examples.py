@@ -1,9 +1,11 @@
 """The scripts in examples/ run, and do what they say."""
 
+import re
 import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import mlpfast
 
