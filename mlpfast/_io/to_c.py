@@ -11,21 +11,29 @@ from typing import Any
 
 import numpy as np
 
+from .._architecture import Architecture, Op
 from .._checks import Array, mismatch
 from .._model import Model
 from .._version import __version__
-from .exports import input_type, output_type, plain_classes
+from .exports import activation_numbers, input_type, ops_with_arrays, output_type, plain_classes
 from .model_file import FilePath, write_atomically
 
 _TYPES = {"float32": "float", "float64": "double"}
+_SOFTPLUS = "(z < 0 ? 0 : z) + log1p$(exp$(-fabs$(z)))"
 # Each keeps a NaN a NaN, and none overflows into a wrong value.
 _ACTIVATIONS = {
     "relu": "z < 0 ? 0 : z",
-    "leaky_relu": "z < 0 ? z * {slope} : z",
+    "leaky_relu": "z < 0 ? z * {0} : z",
     "tanh": "tanh$(z)",
     "sigmoid": "1 / (1 + exp$(-z))",
     "gelu": "z / 2 * erfc$(z * -0.70710678118654752$)",
     "silu": "z / (1 + exp$(-z))",
+    "elu": "z < 0 ? {0} * expm1$(z) : z",
+    "softplus": _SOFTPLUS,
+    "mish": f"z * tanh$({_SOFTPLUS})",
+    "sine": "sin$(z)",
+    "gelu_tanh": "z / (1 + exp$(-z * (1.5957691216057308$ + 0.07135481627260025$ * z * z)))",
+    "clip": "z < {0} ? {0} : z > {1} ? {1} : z",
 }
 _OUTPUTS = {
     "identity": "for (long j = 0; j < @_N_OUTPUTS; j++) y[j] = z[j];",
@@ -48,6 +56,19 @@ static void @_dense(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_re
         for (long j = 0; j < outputs; j++) z[j] += a[i] * w[j];
 }
 """
+_NORM = """\
+/* Layer normalisation. The sums are doubles, in which the squares of floats cannot overflow. */
+static void @_norm(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_real *gain,
+                   const @_real *b, long width, double epsilon) {
+    double mean = 0, squares = 0;
+    for (long j = 0; j < width; j++) mean += (double)a[j];
+    mean /= (double)width;
+    for (long j = 0; j < width; j++) squares += ((double)a[j] - mean) * ((double)a[j] - mean);
+    const double inverse = 1 / sqrt(squares / (double)width + epsilon);
+    for (long j = 0; j < width; j++) z[j] = (@_real)(((double)a[j] - mean) * inverse) * gain[j] + b[j];
+}
+"""
+_HELPERS = {"dense": _DENSE, "norm": _NORM}
 _CLASSIFY = """\
     for (long i = 0; i < @_N_INPUTS; i++)
         if (!isfinite(x[i])) return -1;
@@ -86,20 +107,23 @@ def _literals(values: Array) -> list[str]:
     return list(map(form.format, values.ravel().tolist()))
 
 
+def _identifier(name: str) -> str:
+    return "@_" + name.replace(".", "_")
+
+
 def _constant(name: str, values: Array) -> str:
-    declaration = f"static const {_TYPES[values.dtype.name]} @_{name}[{values.size}]"
+    declaration = f"static const {_TYPES[values.dtype.name]} {_identifier(name)}[{values.size}]"
     return f"{declaration} = {_initializer(_literals(values), 24 // values.itemsize)}"
 
 
 def _declarations(model: Model, given: np.dtype[Any], names: Iterable[str]) -> Iterator[str]:
     shape = model.architecture
-    sizes = "-".join(map(str, shape.sizes))
-    yield f"/* A {sizes} network with {shape.output} output, from mlpfast {__version__}."
+    yield f"/* A network of {shape.n_parameters:,} parameters with {shape.output} output, from mlpfast {__version__}."
     yield " * Compile it as C99 or C++ and link with -lm. Several threads may call its functions at once."
     yield " * To use this file as its own header, define @_DECLARATIONS_ONLY before including it. */"
     yield "#ifndef @_DECLARED_@@\n#define @_DECLARED_@@"
     yield '#ifdef __cplusplus\nextern "C" {\n#endif\n'
-    yield f"#define @_N_INPUTS {shape.sizes[0]}\n#define @_N_OUTPUTS {shape.n_classes or shape.sizes[-1]}"
+    yield f"#define @_N_INPUTS {shape.inputs}\n#define @_N_OUTPUTS {shape.n_classes or shape.outputs}"
     yield f"typedef {_TYPES[given.name]} @_input;\ntypedef {_TYPES[output_type(model).name]} @_output;\n"
     results = "probabilities" if shape.output in ("softmax", "sigmoid") else "values"
     yield f"/* Reads one example's @_N_INPUTS raw values from x, and writes @_N_OUTPUTS {results} to y. */"
@@ -118,45 +142,70 @@ def _constants(model: Model) -> Iterator[str]:
         if scaling is not None:
             yield _constant(f"{side}_offset", scaling.offset)
             yield _constant(f"{side}_scale", scaling.scale)
-    for layer, (weights, biases) in enumerate(zip(model.weights, model.biases, strict=True)):
-        yield _constant(f"weights{layer}", weights.T)
-        yield _constant(f"biases{layer}", biases)
+    for _, arrays in ops_with_arrays(model):
+        yield from (_constant(name, values.T) for name, values in arrays.items())
+
+
+def _plan_buffers(shape: Architecture) -> tuple[list[str], dict[str, int]]:
+    """Each tensor's buffer, and the buffers' lengths. One is free again after the last op that reads it."""
+    last_reader = {tensor: op for op in shape.ops for tensor in (op.source, op.skip)}
+    places: list[str] = []
+    lengths: dict[str, int] = {}
+    tenants: dict[str, int] = {}
+    for op in shape.ops:  # each reads the tensor that the op before it wrote
+        free = (name for name, tensor in tenants.items() if last_reader[tensor].source < op.source - 1)
+        place = next(free, f"a{len(tenants)}")
+        tenants[place], lengths[place] = op.source, max(lengths.get(place, 0), op.inputs)
+        places.append(place)
+    return [*places, "logits"], lengths
+
+
+def _statements(op: Op, arrays: list[str], places: list[str], real: np.dtype[Any]) -> Iterator[str]:
+    old, new = places[op.source : op.source + 2]
+    each = "for (long j = 0; j < {}; j++)".format
+    if op.kind in _HELPERS:
+        last = op.outputs if op.kind == "dense" else op.epsilon
+        yield f"@_{op.kind}({new}, {old}, {', '.join(arrays)}, {op.inputs}, {last!r});"
+    else:
+        scaling = " * {}[j] + {}[j]".format(*arrays) if op.scale else ""
+        yield f"{each(op.inputs)} {new}[j] = {old}[j]{scaling};"
+    if op.activation != "identity":
+        formula = _ACTIVATIONS[op.activation].format(*_literals(activation_numbers(op, real)))
+        yield f"{each(op.outputs)} {{ /* {op.activation} */"
+        yield from (f"    const @_real z = {new}[j];", f"    {new}[j] = {formula};", "}")
+    if op.kind == "concat":
+        yield f"{each(op.outputs - op.inputs)} {new}[{op.inputs} + j] = {places[op.skip]}[j];"
+    elif op.skip >= 0:
+        yield f"{each(op.outputs)} {new}[j] += {places[op.skip]}[j];"
 
 
 def _logits(model: Model) -> Iterator[str]:
-    """Layers take turns with two buffers."""
-    shape = model.architecture
-    widths = shape.sizes[:-1]
-    buffers = [f"{name}[{max(widths[turn::2])}]" for turn, name in enumerate("ab") if widths[turn::2]]
+    places, lengths = _plan_buffers(model.architecture)
+    buffers = [f"{name}[{length}]" for name, length in lengths.items()]
     yield f"static void @_logits(@_real *logits, const @_input *x) {{\n    @_real {', '.join(buffers)};"
     value = (
         "(((double)x[i] - @_input_offset[i]) * @_input_scale[i])" if model.schema.input_scaling else "x[i]"
     )
-    yield f"    for (long i = 0; i < @_N_INPUTS; i++) a[i] = (@_real){value};"
-    for layer, op in enumerate(shape.ops):
-        inputs, outputs, activation, slope = op.inputs, op.outputs, op.activation, (*op.numbers, 0)[0]
-        old, new = "ab"[layer % 2], "logits" if layer == len(widths) - 1 else "ba"[layer % 2]
-        yield f"    @_dense({new}, {old}, @_weights{layer}, @_biases{layer}, {inputs}, {outputs});"
-        if activation != "identity":
-            formula = _ACTIVATIONS[activation].format(slope=_literals(np.array(slope, shape.dtype))[0])
-            yield f"    for (long j = 0; j < {outputs}; j++) {{ /* {activation} */"
-            yield f"        const @_real z = {new}[j];\n        {new}[j] = {formula};\n    }}"
+    yield f"    for (long i = 0; i < @_N_INPUTS; i++) {places[0]}[i] = (@_real){value};"
+    for op, arrays in ops_with_arrays(model):
+        for line in _statements(op, list(map(_identifier, arrays)), places, model.architecture.dtype):
+            yield f"    {line}"
     yield "}\n"
 
 
 def _functions(model: Model) -> Iterator[str]:
     shape = model.architecture
-    yield _DENSE
+    yield from (helper for kind, helper in _HELPERS.items() if any(op.kind == kind for op in shape.ops))
     yield from _logits(model)
     if shape.output == "softmax":
         yield _LARGEST
-    is_binary = shape.output == "sigmoid" and shape.sizes[-1] == 1
+    is_binary = shape.output == "sigmoid" and shape.outputs == 1
     ending = "binary" if is_binary else "scaled" if model.schema.target_scaling else shape.output
-    start = f"    @_real z[{shape.sizes[-1]}];\n    @_logits(z, x);"
+    start = f"    @_real z[{shape.outputs}];\n    @_logits(z, x);"
     yield f"void @_predict(const @_input *x, @_output *y) {{\n{start}\n    {_OUTPUTS[ending]}\n}}\n"
     if shape.n_classes:
         choice = "z[0] > 0" if is_binary else "@_largest(z)"
-        body = _CLASSIFY.format(logits=shape.sizes[-1], choice=choice)
+        body = _CLASSIFY.format(logits=shape.outputs, choice=choice)
         yield f"long @_classify(const @_input *x) {{\n{start}\n{body}\n}}\n"
 
 

@@ -1,12 +1,14 @@
 import ctypes
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from serving_cases import ACTIVATIONS, ENDINGS, assert_matches, raw_rows, results, trained
+from serving_cases import ACTIVATIONS, ENDINGS, assert_matches, graph_cases, raw_rows, results, trained
 
 from mlpfast import MLP
+from mlpfast.layers import Concat, Dense, LayerNorm, Residual
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror", "-O2"]
 
@@ -47,6 +49,31 @@ def test_every_activation_and_output_matches(build, dtype):
         if net.classes is not None:
             indices = [library[f"{name}_classify"](x.ctypes) for x in X]
             assert np.array_equal(net.classes[indices], net.predict(X))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+def test_graphs_of_layers_match(build, dtype, tolerance):
+    cases = graph_cases(dtype)
+    library = build({name: net for name, (net, _) in cases.items()})
+    for name, (net, X) in cases.items():
+        expected = results(net, X)
+        assert_matches(predict(library, name, X, expected), expected, tolerance)
+        if net.classes is not None:
+            indices = [library[f"{name}_classify"](x.ctypes) for x in X]
+            assert np.array_equal(net.classes[indices], net.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("block", "buffers"),
+    [
+        ([Dense(8), "relu", LayerNorm()], 2),
+        ([Residual(LayerNorm(), Dense(8), "relu", Dense(8))], 3),
+        ([Concat(Residual(Dense(8), "relu", Dense(8))), Dense(8)], 3),
+    ],
+)
+def test_the_stack_does_not_grow_with_depth(tmp_path, block, buffers):
+    MLP.from_layers(8, block * 40).to_c(tmp_path / "net.c")
+    assert len(set(re.findall(r"\ba\d+\b", (tmp_path / "net.c").read_text()))) == buffers
 
 
 def test_wide_shallow_extreme_and_far_inputs(build):

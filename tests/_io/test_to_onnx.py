@@ -1,10 +1,21 @@
 import json
 
+import graphs
 import numpy as np
 import pytest
-from serving_cases import ACTIVATIONS, ENDINGS, assert_matches, onnx_session, raw_rows, results, trained
+from serving_cases import (
+    ACTIVATIONS,
+    ENDINGS,
+    assert_matches,
+    graph_cases,
+    onnx_session,
+    raw_rows,
+    results,
+    trained,
+)
 
 from mlpfast import MLP
+from mlpfast.layers import Concat, Dense, LayerNorm, Residual, Scale, flattened
 
 onnx = pytest.importorskip("onnx")
 
@@ -31,6 +42,29 @@ def test_graph_is_valid_matches_and_imports_again(path, activation, output, widt
         (got,) = session.run(None, {"X": rows})
         assert got.dtype == results(net, rows).dtype
         assert_matches(got, results(net, rows))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_graphs_of_layers_match(path, dtype):
+    for net, X in graph_cases(dtype).values():
+        net.to_onnx(path)
+        onnx.checker.check_model(path, full_check=True)
+        (got,) = onnx_session(path).run(None, {"X": X})
+        assert got.dtype == results(net, X).dtype
+        all_in_float64 = dtype == "float64" and "gelu" not in flattened(net.layers)
+        assert_matches(got, results(net, X), 1e-12 if all_in_float64 else 2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_runtime_may_fuse_any_two_neighbours(path, dtype):
+    layers = [Dense(6), LayerNorm(), Scale(0.7, 0.1), *graphs.ACTIVATIONS]
+    pairs = [Concat(Dense(6), first, second) for first in layers for second in layers]
+    net = MLP.from_layers(
+        6, [Residual(pair, Dense(6), Scale(0.02)) for pair in pairs], output="identity", dtype=dtype, seed=0
+    )
+    net.to_onnx(path)
+    X = (raw_rows() / 30 - 7).astype(dtype)
+    assert_matches(onnx_session(path).run(None, {"X": X})[0], net.predict(X))
 
 
 def test_network_without_scaling_or_hidden_layer(path):
