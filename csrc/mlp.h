@@ -18,15 +18,12 @@ typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
 typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output_function;
 
-#define MLP_ACTIVATIONS(EACH)                                                                                \
-    EACH(MLP_IDENTITY)                                                                                       \
-    EACH(MLP_RELU)                                                                                           \
-    EACH(MLP_LEAKY_RELU)                                                                                     \
-    EACH(MLP_TANH)                                                                                           \
-    EACH(MLP_SIGMOID)                                                                                        \
-    EACH(MLP_GELU)                                                                                           \
-    EACH(MLP_SILU)                                                                                           \
-    EACH(MLP_ELU) EACH(MLP_SOFTPLUS) EACH(MLP_MISH) EACH(MLP_SINE) EACH(MLP_GELU_TANH) EACH(MLP_CLIP)
+// clang-format off
+#define MLP_ACTIVATIONS(EACH)                                                                               \
+    EACH(MLP_IDENTITY) EACH(MLP_RELU) EACH(MLP_LEAKY_RELU) EACH(MLP_TANH) EACH(MLP_SIGMOID) EACH(MLP_GELU)  \
+    EACH(MLP_SILU) EACH(MLP_ELU) EACH(MLP_SOFTPLUS) EACH(MLP_MISH) EACH(MLP_SINE) EACH(MLP_GELU_TANH)       \
+    EACH(MLP_CLIP)
+// clang-format on
 #define MLP_ENUMERATOR(name) name,
 #define MLP_SPELLING(name) #name " "
 typedef enum { MLP_ACTIVATIONS(MLP_ENUMERATOR) } mlp_activation;

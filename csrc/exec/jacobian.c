@@ -44,15 +44,19 @@ static int jacobian_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memor
     p->kernels->gather(x.value, blocks->x, &net->input_scaling, (mlp_rows){examples, 0, p->rows},
                        (mlp_range){0, inputs});
 
-    mlp_forward(p, last);
-    const int bad = p->kernels->find_bad_row(logits.value, p->rows, outputs);
+    /* The derivative of a network that ends in a bare product does not depend on that product's value. */
+    const bool ends_linear = net->output == MLP_IDENTITY_OUT && net->ops[last - 1].kind == MLP_DENSE;
+    const int needed = last - ends_linear;
+    mlp_forward(p, needed);
+    p->position = last;
+    const int bad = p->kernels->find_bad_row(p->tensors[needed].value, p->rows, mlp_width(net, needed));
     if (bad >= 0) return bad;
     const bool forward = goes_forward(net);
-    p->kernels->outputs(logits.value, logits.value, p->rows, outputs, net->output, false);
+    if (!ends_linear) p->kernels->outputs(logits.value, logits.value, p->rows, outputs, net->output, false);
     p->kernels->unit_rows(forward ? x.gradient : logits.gradient, p->rows, rows_an_example(net),
                           p->batch.first);
     if (forward) mlp_tangents(p);
-    p->kernels->output_derivatives(logits.gradient, logits.value, p->rows, outputs, net->output);
+    if (!ends_linear) p->kernels->output_derivatives(logits.gradient, logits.value, p->rows, outputs, net->output);
     if (!forward) mlp_backward(p);
 
     const mlp_matrix result = forward ? logits.gradient : x.gradient;
