@@ -1,5 +1,5 @@
 """Showing people what a network holds."""
 
-from .explanation import Explanation, explain, scaled_example
+from .explanation import Explanation, explain, reads_inputs, scaled_example
 from .image_shapes import image_shape_of, input_names
-from .summary import Summary
+from .summary import Summary, describe_widths

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._architecture import Architecture
 from .._checks import Array, whole
 from .._data import Scaling
 from .._model import Model
@@ -25,6 +26,7 @@ class Explanation:
     bias: float
     columns: tuple[str | int, ...] | None = None  # the inputs' names, if they have any
     shape: tuple[int, ...] | None = None  # if the inputs are an image
+    reads_inputs: bool = True  # the network's own, rather than what a layer has made of them
 
     @property
     def contributions(self) -> Array:
@@ -47,7 +49,7 @@ class Explanation:
 
     def names(self, indices: Array) -> list[str]:
         """What these inputs are called."""
-        if self.layer:
+        if not self.reads_inputs:
             return [f"unit {index}" for index in indices]
         return input_names(indices, self.columns, self.shape)
 
@@ -78,8 +80,18 @@ def scaled_example(values: Array, scaling: Scaling | None, dtype: Any) -> Array:
     return values.astype(dtype).astype(np.float64)
 
 
+def reads_inputs(shape: Architecture, layer: int = 0) -> bool:
+    """Whether there is such a dense layer, and nothing but dropout stands between it and the inputs."""
+    return layer < len(shape.dense_ops) and all(
+        op.kind == "elementwise" and op.activation == "identity" and not op.scale and op.skip < 0
+        for op in shape.ops[: shape.dense_ops[layer].source]
+    )
+
+
 def explain(model: Model, x: Any, layer: int, unit: int) -> Explanation:
     n_layers, schema = len(model.weights), model.schema
+    if not n_layers:
+        raise ValueError("explain takes a dense layer's neuron apart, and this network has no dense layer")
     layer = whole("layer", layer, -n_layers, n_layers - 1) % n_layers
     unit = whole(f"unit, in layer {layer},", unit, 0, len(model.biases[layer]) - 1)
     example = model.read(x, "x")
@@ -87,11 +99,11 @@ def explain(model: Model, x: Any, layer: int, unit: int) -> Explanation:
         raise ValueError(f"x must be one example, such as X[0], got {len(example):,}")
     with model.reading():
         # Run for the first layer too: the engine is what refuses overflow and broken weights.
-        reads_x = model.architecture.dense_ops[layer].source == 0
+        reads_x = reads_inputs(model.architecture, layer)
         hidden = model.dense_inputs(example, layer + reads_x)
         weights, bias = model.weights[layer][unit].astype(np.float64), float(model.biases[layer][unit])
     if not reads_x:
-        return Explanation(layer, unit, hidden[0][0].astype(np.float64), weights, bias)
+        return Explanation(layer, unit, hidden[0][0].astype(np.float64), weights, bias, reads_inputs=False)
     values = scaled_example(example.row(0), schema.input_scaling, model.architecture.dtype)
     columns = schema.columns or example.columns
     shape = image_shape(len(values), columns, schema.example_shape or example.values.shape[1:])

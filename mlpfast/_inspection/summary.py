@@ -9,6 +9,13 @@ from .._text import format_table
 _HEADER = ("layer", "A Wᵀ = Z", "then", "weights", "share", "biases", "share")
 
 
+def describe_widths(shape: Architecture) -> str:
+    """Such as "784-128-10", if the dense layers' widths reach the outputs."""
+    if shape.dense_ops and shape.sizes[-1] == shape.outputs:
+        return "-".join(map(str, shape.sizes))
+    return f"{shape.inputs} in, {shape.outputs} out"
+
+
 def _describe(scaling: Scaling) -> str:
     if scaling.offset.any():
         return "shifted and scaled column by column"
@@ -46,8 +53,8 @@ class Summary:
         return self.architecture.n_parameters
 
     def _title(self) -> str:
-        sizes = "-".join(map(str, self.architecture.sizes))
-        return f"MLP {sizes}: {self.n_parameters:,} parameters, {self.architecture.dtype}"
+        shape = self.architecture
+        return f"MLP {describe_widths(shape)}: {shape.n_parameters:,} parameters, {shape.dtype}"
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Dense layers have their index in `weights`. The rows between them count on from it: 0.1, 0.2."""

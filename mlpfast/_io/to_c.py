@@ -118,7 +118,7 @@ def _constant(name: str, values: Array) -> str:
 
 def _declarations(model: Model, given: np.dtype[Any], names: Iterable[str]) -> Iterator[str]:
     shape = model.architecture
-    yield f"/* A network of {shape.n_parameters:,} parameters with {shape.output} output, from mlpfast {__version__}."
+    yield f"/* A network with {shape.output} output, from mlpfast {__version__}."
     yield " * Compile it as C99 or C++ and link with -lm. Several threads may call its functions at once."
     yield " * To use this file as its own header, define @_DECLARATIONS_ONLY before including it. */"
     yield "#ifndef @_DECLARED_@@\n#define @_DECLARED_@@"

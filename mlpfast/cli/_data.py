@@ -12,7 +12,9 @@ import numpy as np
 
 from mlpfast import MLP, _checks, datasets
 from mlpfast._checks import Array
+from mlpfast._data import Scaling
 from mlpfast._inspection import image_shape_of
+from mlpfast.layers import Scale
 
 Pair = tuple[Array, Array]
 
@@ -129,9 +131,18 @@ def add_divide_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _scaling_of(net: MLP) -> Scaling | None:
+    """A `Scale` as the first layer tells the inputs' units just as an input scaling does."""
+    first = net.layers[0]
+    if net.input_scaling or not isinstance(first, Scale) or np.min(first.factor) <= 0:
+        return net.input_scaling
+    factor = np.full(net.sizes[0], first.factor, np.float64)
+    return Scaling(offset=-np.asarray(first.offset) / factor, scale=factor)
+
+
 def pixels_for(net: MLP, pixels: Array) -> Array:
     """Pixels in [0, 1], in the units that the network was trained on."""
-    scaling = net.input_scaling
+    scaling = _scaling_of(net)
     if scaling is None:
         return pixels
     if not scaling.offset.any() and np.ptp(scaling.scale) == 0:
@@ -148,12 +159,12 @@ def array_for(net: MLP, X: Array, divisor: float | None, source: object) -> Arra
         raise TypeError(f"{source} must hold real numbers as inputs, got {X.dtype}")
     if divisor is not None:
         return np.asarray(X / _checks.positive("--divide", divisor))
-    if net.input_scaling is None and image_shape_of(net) and 127 < X.max(initial=0) < np.inf:
+    scaling = _scaling_of(net)
+    if scaling is None and image_shape_of(net) and 127 < X.max(initial=0) < np.inf:
         raise ValueError(
             f"{source} has pixels up to {X.max():g}, but the model does not scale its inputs; pass "
             "--divide 255 if it was trained on [0, 1], or --divide 1 to use them as they are"
         )
-    scaling = net.input_scaling
     wants_bytes = scaling is not None and not scaling.offset.any() and scaling.scale.max() < 1 / 127
     if wants_bytes and image_shape_of(net) and 0 < X.max(initial=0) <= 1:
         raise ValueError(

@@ -2,13 +2,12 @@
 
 import argparse
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from mlpfast import MLP
 from mlpfast._architecture import Architecture, check_sizes, count_classes
-from mlpfast._inspection import Summary
+from mlpfast._inspection import Summary, reads_inputs
 from mlpfast._text import printable
 
 from . import _common, _data, _output
@@ -37,21 +36,27 @@ def register(subparsers: _common.Subparsers) -> None:
     parser.set_defaults(run=run)
 
 
-def _draw(args: argparse.Namespace, sizes: tuple[int, ...], net: MLP | None) -> list[Path]:
+def _draw(args: argparse.Namespace, shape: Architecture, net: MLP | None) -> list[Path]:
     from mlpfast import plot  # isort: skip (first: its error names the extra)
     from matplotlib import pyplot
 
-    drawings: dict[str, Callable[[], Any]] = {"parameter_shares": lambda: plot.parameter_shares(sizes)}
+    drawings: dict[str, Callable[[], Any]] = {}
+    if shape.n_parameters:
+        drawings["parameter_shares"] = lambda: plot.parameter_shares(net or shape.sizes)
     if net:
-        drawings["templates"] = lambda: plot.templates(net)
+        if reads_inputs(shape):
+            drawings["templates"] = lambda: plot.templates(net)
         if net.history["loss"]:
             drawings["learning_curves"] = lambda: plot.learning_curves(net)
         if args.data:
             _, X, y = _data.load_for_scoring(net, args.data, args.divide)
-            drawings["explanation"] = lambda: plot.explanation(net.explain(X[:1]))
+            if shape.dense_ops:
+                drawings["explanation"] = lambda: plot.explanation(net.explain(X[:1]))
             if count_classes(net.output, net.n_outputs):
                 drawings["confusion_matrix"] = lambda: plot.confusion_matrix(net, X, y)
                 drawings["mistakes"] = lambda: plot.mistakes(net, X, y)
+    if not drawings:
+        raise ValueError(f"{args.model} has no parameters and no history, so --plots has nothing to draw")
     pyplot.switch_backend("agg")
     args.plots.mkdir(parents=True, exist_ok=True)
     paths = [args.plots / f"{name}.png" for name in drawings]
@@ -74,12 +79,14 @@ def run(args: argparse.Namespace) -> None:
     if args.data and not (args.plots and net):
         raise ValueError("--data adds pictures of a saved model: it needs a MODEL and --plots FOLDER")
     shape = summary.architecture
-    plots = _draw(args, shape.sizes, net) if args.plots else []
+    plots = _draw(args, shape, net) if args.plots else []
     facts = {
         "sizes": shape.sizes,
+        "outputs": shape.outputs,
         "output": shape.output,
         "parameters": summary.n_parameters,
-        "layers": [{"weights": m * n, "biases": n} for m, n in pairwise(shape.sizes)],
+        "layers": [{"weights": op.inputs * op.outputs, "biases": op.outputs} for op in shape.dense_ops],
+        "norms": [{"gains": op.outputs, "biases": op.outputs} for op in shape.ops if op.kind == "norm"],
         "plots": list(map(str, plots)),
     }
     _common.report(args, facts, [str(summary), *(f"Drew {printable(path)}" for path in plots)])

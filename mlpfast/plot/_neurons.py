@@ -1,16 +1,16 @@
 """What a network holds: templates, one neuron's sum, and where the parameters are."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .._architecture import check_sizes
+from .._architecture import Architecture
 from .._checks import mismatch, whole
-from .._inspection import Explanation, image_shape_of, input_names
+from .._inspection import Explanation, describe_widths, image_shape_of, input_names, reads_inputs
 from .._network import MLP
 from . import _drawing as draw
 
@@ -41,14 +41,22 @@ def templates(
     `units` defaults to the first 32, or the first 8 for bars. `shape` overrides the image shape; a shape
     with one length asks for bars.
     """
-    n_inputs, width = net.sizes[:2]
+    architecture = net.summary().architecture
+    if not reads_inputs(architecture):
+        raise ValueError(
+            "templates are the weights of a dense layer that reads the inputs as they are, and this network "
+            "does not start with one; see net.summary()"
+        )
+    first = architecture.dense_ops[0]
+    n_inputs, width = first.inputs, first.outputs
     picture = draw.choose_shape(shape, image_shape_of(net), n_inputs)
     chosen = _chosen_units(units, width, _DEFAULT_IMAGES if picture else _DEFAULT_BAR_PANELS)
     weights = net.weights[0][chosen]
     limit = draw.reach(weights)
     if picture:  # a few extreme weights would leave every picture pale
         limit = float(np.quantile(abs(weights), 0.995)) or limit
-    classes = net.classes if len(net.sizes) == 2 and net.output == "softmax" else None
+    gives_logits = first is architecture.ops[-1] and first.skip < 0
+    classes = net.classes if gives_logits and net.output == "softmax" else None
     fig, panels = draw.grid(fig, len(chosen), picture, n_inputs)
     for ax, unit, row in zip(panels, chosen, weights, strict=True):
         title = f"unit {unit}" if classes is None else f"class {draw.short(classes[unit])}"
@@ -101,12 +109,20 @@ def explanation(
 
 
 def parameter_shares(net: MLP | Sequence[int], *, ax: Axes | None = None) -> Axes:
-    """A bar for each weight matrix and bias vector of a network, or of bare layer sizes."""
-    sizes = net.sizes if isinstance(net, MLP) else check_sizes(net)
+    """A bar for each array of parameters in a network, or in a chain of bare layer sizes."""
+    shape = (
+        net.summary().architecture
+        if isinstance(net, MLP)
+        else Architecture.checked(net, "relu", 0.0, "identity", "float32")
+    )
+    if not shape.n_parameters:
+        raise ValueError("the network has no parameters to draw")
     counts = {}
-    for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
-        counts[f"weights[{layer}]: {outputs} \N{MULTIPLICATION SIGN} {inputs}"] = inputs * outputs
-        counts[f"biases[{layer}]: {outputs}"] = outputs
+    for layer, op in enumerate(shape.dense_ops):
+        counts[f"weights[{layer}]: {op.outputs} \N{MULTIPLICATION SIGN} {op.inputs}"] = op.inputs * op.outputs
+        counts[f"biases[{layer}]: {op.outputs}"] = op.outputs
+    for layer, op in enumerate(op for op in shape.ops if op.kind == "norm"):
+        counts |= {f"norm {layer} {part}: {op.outputs}": op.outputs for part in ("gains", "biases")}
     total = sum(counts.values())
     shares = [100 * count / total for count in counts.values()]
     ax = draw.axes(ax, 7, min(1.1 + 0.32 * len(counts), 40))
@@ -118,5 +134,5 @@ def parameter_shares(net: MLP | Sequence[int], *, ax: Axes | None = None) -> Axe
     ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines["bottom"].set_bounds(0, 100)
-    ax.set_title(f"The {total:,} parameters of {draw.short('-'.join(map(str, sizes)))}")
+    ax.set_title(f"The {total:,} parameters of {draw.short(describe_widths(shape))}")
     return ax

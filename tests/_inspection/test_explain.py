@@ -5,8 +5,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from graphs import random_graph
 
 from mlpfast import MLP
+from mlpfast.layers import Concat, Dense, Dropout, LayerNorm, Residual, Scale, flattened
 
 
 def trained(standardize, **options):
@@ -106,3 +108,35 @@ def test_the_summary_is_a_table_in_notebooks():
     assert [row[header.index("biases")] for row in rows] == ["128", "10"]
     assert "98.6 %" in rows[0]
     assert page.find("p").text in str(net.summary())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_graph_shows_what_its_dense_layers_read_and_give(seed):
+    net, X = random_graph(seed, dropout=True, dtype="float64")
+    hidden, number = net.activations(X), -1
+    assert [values.shape[1] for values in hidden] == [weights.shape[1] for weights in net.weights[1:]]
+    for place, layer in enumerate(net.layers):
+        number += sum(isinstance(inner, Dense) for inner in flattened([layer]))
+        if isinstance(layer, Dense):
+            parts = net.explain(X[0], number, 1)
+            assert parts.score == pytest.approx(net[: place + 1].logits(X[0])[1])
+            if number:
+                np.testing.assert_allclose(hidden[number - 1], net[:place].logits(X))
+
+
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [
+        ([Dropout(0.5)], "input 1"),
+        *(([layer], "unit 1") for layer in (LayerNorm(), Scale(2), "relu", Residual(), Concat())),
+    ],
+)
+def test_only_the_inputs_themselves_are_called_inputs(start, name):
+    assert MLP.from_layers(3, [*start, Dense(2)]).explain([1, 2, 4]).names([1]) == [name]
+
+
+def test_a_network_without_a_dense_layer():
+    net = MLP.from_layers(3, [Concat("tanh")])
+    assert str(net.summary()).startswith("MLP 3 in, 6 out: 0 parameters")
+    with pytest.raises(ValueError, match="no dense layer"):
+        net.explain([1, 2, 4])

@@ -17,6 +17,7 @@ from PIL import Image
 import mlpfast
 from mlpfast import MLP
 from mlpfast.cli import _data, main
+from mlpfast.layers import Concat, Dense, LayerNorm, Scale
 
 (X, y), (X_test, y_test) = mlpfast.datasets.load_mnist_sample()
 TABLE = np.random.default_rng(0).normal(size=(60, 3))
@@ -368,3 +369,40 @@ def test_labels_and_file_names_stay_text(run, error):
         assert r"x\t\n\x1b" in run(line.format(name))
     for line in ("evaluate '{}' '{}.npy'", "info '{}'"):
         assert r"x\t\n\x1b" in error(line.format(name, name))
+
+
+@pytest.mark.parametrize(
+    ("layers", "pictures"),
+    [
+        ([LayerNorm(), Concat(Dense(2), "mish")], {"parameter_shares", "explanation"}),
+        ([Concat("tanh")], set()),
+    ],
+)
+def test_every_command_takes_a_graph_of_layers(run, layers, pictures):
+    net = MLP.from_layers(3, layers, seed=0)
+    labels = np.arange(60) % net.n_outputs
+    net.save("graph.st")
+    np.savez("rows.npz", X=TABLE, y=labels)
+    assert run("evaluate graph.st rows.npz --json")["accuracy"] == net.score(TABLE, labels)
+    predictions = run("predict graph.st rows.npz --json")["predictions"]
+    assert [row["probabilities"] for row in predictions] == net.predict_proba(TABLE).tolist()
+    facts = run("inspect graph.st --plots out --data rows.npz --json")
+    assert {path.stem for path in Path("out").iterdir()} == {*pictures, "confusion_matrix", "mistakes"}
+    assert facts["outputs"] == net.n_outputs
+    assert sum(sum(part.values()) for part in facts["layers"] + facts["norms"]) == net.n_parameters
+    run("export graph.st graph.c")
+    assert f"N_OUTPUTS {net.n_outputs}\n" in Path("graph.c").read_text()
+
+
+def test_inspect_says_when_there_is_nothing_to_draw(error):
+    MLP.from_layers(3, ["relu"]).save("bare.st")
+    assert "nothing to draw" in error("inspect bare.st --plots out")
+
+
+def test_a_first_scale_tells_the_range_of_pixels(run, error, net):
+    MLP.from_layers(784, [Scale(1 / 255), *net.layers]).save("bytes.st")
+    np.savez("bytes.npz", X=as_bytes(X_test).reshape(-1, 784), y=y_test)
+    np.save("unit.npy", X_test[:2])
+    for data in ("sample", "bytes.npz"):
+        assert run(f"evaluate bytes.st {data} --json")["accuracy"] == net.score(X_test, y_test)
+    assert "pixels in [0, 1]" in error("predict bytes.st unit.npy")

@@ -10,6 +10,7 @@ from matplotlib import pyplot, rc_context
 from matplotlib.figure import Figure
 
 from mlpfast import MLP, plot
+from mlpfast.layers import Concat, Dense, Dropout, LayerNorm, Residual
 
 
 @pytest.fixture(autouse=True)
@@ -164,3 +165,29 @@ def test_control_characters_in_names_stay_text():
         with rc_context({"svg.fonttype": "none"}):
             drawn.figure.savefig(svg := io.BytesIO(), format="svg")
         assert r"b\t\n\x01\uffff" in "".join(ElementTree.fromstring(svg.getvalue()).itertext())
+
+
+@pytest.mark.parametrize("layers", [["tanh"], [LayerNorm(), Dense(3)], [Concat("relu"), Dense(3)]])
+def test_templates_need_a_dense_layer_that_reads_the_inputs(layers):
+    with pytest.raises(ValueError, match="reads the inputs"):
+        plot.templates(MLP.from_layers(3, layers))
+
+
+@pytest.mark.parametrize(
+    ("layers", "title"),
+    [
+        ([Dropout(0.1), Dense(3)], "class a"),
+        ([Residual(Dense(3))], "unit 0"),
+        ([Dense(3), LayerNorm()], "unit 0"),
+    ],
+)
+def test_a_template_is_a_class_only_if_it_gives_the_logit(layers, title):
+    net = MLP.from_layers(3, layers, classes=["a", "b", "c"])
+    assert plot.templates(net).axes[0].get_title() == title
+
+
+def test_shares_count_norms_and_joined_inputs():
+    net = MLP.from_layers(3, [Concat(Dense(2)), LayerNorm(), Dense(4)])
+    np.testing.assert_allclose(widths(plot.parameter_shares(net)), np.array([6, 2, 20, 4, 5, 5]) / 0.42)
+    with pytest.raises(ValueError, match="no parameters"):
+        plot.parameter_shares(MLP.from_layers(3, ["relu"]))

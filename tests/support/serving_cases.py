@@ -53,7 +53,8 @@ def graph_cases(dtype):
         layers = [Concat(LayerNorm(), Dense(9), "mish"), Residual(Dense(15), "elu"), Dense(width)]
         net = mlpfast.MLP.from_layers(6, layers, output=output, dtype=dtype, seed=0)
         net.fit(X, targets(X, output, width), epochs=2)
-        assert net.input_scaling and bool(net.target_scaling) == (output == "identity")
+        assert net.input_scaling
+        assert bool(net.target_scaling) == (output == "identity")
         cases[f"scaled{number}"] = net, X
     corners = [[Dropout(0.5)], ["identity"], [Residual()], [Concat()], [Concat(Dense(1))], [LayerNorm()]]
     corners += [[Scale(-2, [1, 2, 3, 4, 5, 6])], [mlpfast.Clip(200, 1e300)]]
