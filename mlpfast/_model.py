@@ -73,6 +73,7 @@ class Model:
         self.best_epoch: int | None = None
         # Kept between the calls of a stream, with what it was planned for.
         self.spare_workspace: tuple[object, _engine.Workspace] | None = None
+        self.spare_copies: list[Array] = []  # the memory of a stream's checkpoint
         self.tape_workspaces: dict[object, _engine.Workspace] = {}
         self.tapes = 0, 0  # the last step at which one was made, and how many were
 
@@ -108,6 +109,8 @@ class Model:
     def use_optimizer(self, optimizer: Optimizer) -> None:
         """New settings keep the state; another kind of optimizer starts afresh."""
         state = self.train_state
+        if optimizer is state.optimizer and len(state.moments) == optimizer.n_moments:
+            return
         if type(optimizer) is not type(state.optimizer):
             state = replace(state, moments=(), optimizer_steps=0)
         moments = state.moments[: optimizer.n_moments]
@@ -184,23 +187,31 @@ class Model:
             )
 
 
+def _copy(to: Array, source: Array) -> None:
+    to[...] = source
+
+
 class Snapshot:
     """A copy of what training changes. It is restored in place, so the user's views stay live."""
 
-    def __init__(self, model: Model, with_train_state: bool = True) -> None:
+    def __init__(
+        self, model: Model, with_train_state: bool = True, memory: list[Array] | None = None
+    ) -> None:
+        """`memory` is a list that holds the copies, and that an earlier snapshot may have left."""
         self._model, self._with_train_state = model, with_train_state
-        self._copies: list[Array] = []
+        self._copies = [] if memory is None else memory
         self.retake()
 
-    def retake(self, copy_to: Callable[[Array, Array], None] = np.copyto) -> None:
+    def retake(self, copy_to: Callable[[Array, Array], None] = _copy) -> None:
         model = self._model
-        self._schema, self._train_state = model.schema, replace(model.train_state)
+        self._schema, self._train_state = model.schema, TrainState(**vars(model.train_state))
         self._buffers = [
             model.engine.parameters,
             *(model.train_state.moments if self._with_train_state else ()),
         ]
         del self._copies[len(self._buffers) :]
-        self._copies += [model.engine.zeros() for _ in self._buffers[len(self._copies) :]]
+        while len(self._copies) < len(self._buffers):
+            self._copies.append(model.engine.zeros())
         for copy, buffer in zip(self._copies, self._buffers, strict=True):
             copy_to(copy, buffer)
 

@@ -119,7 +119,10 @@ class MLP:
         return net
 
     def __repr__(self) -> str:
-        return f"MLP({list(self.sizes)}, output={self.output!r})"
+        shape = self._model.architecture
+        if all(op.kind == "dense" and op.skip < 0 for op in shape.ops):
+            return f"MLP({list(self.sizes)}, output={self.output!r})"
+        return f"MLP.from_layers({shape.inputs}, {list(shape.layers)}, output={self.output!r})"
 
     # What the network is
 

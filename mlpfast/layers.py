@@ -1,5 +1,6 @@
 """The layers that `MLP.from_layers` takes and `net.layers` lists. An activation is a name or an object."""
 
+import reprlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -69,6 +70,9 @@ class Scale:
 
     def __post_init__(self) -> None:
         check_fields(self, factor=finite_numbers, offset=finite_numbers)
+
+    def __repr__(self) -> str:
+        return f"Scale({reprlib.repr(self.factor)}, {reprlib.repr(self.offset)})"
 
 
 @dataclass(frozen=True, init=False, repr=False)

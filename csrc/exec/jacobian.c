@@ -56,7 +56,8 @@ static int jacobian_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memor
     p->kernels->unit_rows(forward ? x.gradient : logits.gradient, p->rows, rows_an_example(net),
                           p->batch.first);
     if (forward) mlp_tangents(p);
-    if (!ends_linear) p->kernels->output_derivatives(logits.gradient, logits.value, p->rows, outputs, net->output);
+    if (!ends_linear)
+        p->kernels->output_derivatives(logits.gradient, logits.value, p->rows, outputs, net->output);
     if (!forward) mlp_backward(p);
 
     const mlp_matrix result = forward ? logits.gradient : x.gradient;

@@ -62,13 +62,19 @@ def find_classes(name: str, labels: Array, count: int) -> Array:
 
 
 def are_indices(classes: Array) -> bool:
-    return classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(classes)))
+    return (
+        classes.dtype.kind in "iu" and classes.astype(np.intp).tobytes() == np.arange(len(classes)).tobytes()
+    )
 
 
 def label_indices(labels: Array, classes: Array) -> Array:
     """Each label's place among the classes, as int32; -1 for one that is not there."""
     kinds = {labels.dtype.kind, classes.dtype.kind}
-    if kinds <= set("iu") and are_indices(classes) and 0 <= labels.min() <= labels.max() < len(classes):
+    if (
+        kinds <= {"i", "u"}
+        and are_indices(classes)
+        and 0 <= labels[labels.argmin()] <= labels[labels.argmax()] < len(classes)
+    ):
         return labels.astype(np.int32)
     if kinds <= set("biuf") or kinds == {"U"}:
         order = np.argsort(classes).astype(np.int32)

@@ -160,7 +160,7 @@ def fit(
             objective.loss,
         )
         before, epochs_before, steps_before = (
-            Snapshot(model),
+            Snapshot(model, memory=model.spare_copies),
             len(model.history["loss"]),
             model.train_state.steps,
         )
@@ -191,4 +191,4 @@ def fit(
             raise
         finally:
             if not config.streams:
-                model.spare_workspace = None
+                model.spare_workspace, model.spare_copies = None, []

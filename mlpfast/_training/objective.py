@@ -20,6 +20,7 @@ LOSSES = {
     "identity": ("squared", "absolute", "huber", "quantile"),
     "exp": ("poisson",),
 }
+LARGEST = {4: float(np.finfo(np.float32).max), 8: float(np.finfo(np.float64).max)}
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,9 @@ def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows
     if values.shape != shape and (shape[1] > 1 or values.shape != shape[:1]):
         raise ValueError(f"{name} must have shape {shape if shape[1] > 1 else shape[:1]}, got {values.shape}")
     values = values.reshape(shape)
-    if not abs(values).max(initial=0) <= np.finfo(dtype).max:
-        row, column = np.argwhere(~(abs(values) <= np.finfo(dtype).max))[0]
+    sizes = abs(values)
+    if sizes.size and not sizes.item(worst := sizes.argmax()) <= LARGEST[dtype.itemsize]:
+        row, column = divmod(int(worst), shape[1])
         raise ValueError(f"{name} must be finite in {dtype}, got {values[row, column]} for row {rows[row]}")
     return values
 

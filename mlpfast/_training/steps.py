@@ -61,9 +61,7 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
     gradient = buffer_of(gradients, model)
     with model.writing():
         before = model.train_state
-        optimizer = optimizer or (Adam() if before.default_recipe else before.optimizer)
-        if optimizer is not before.optimizer or len(before.moments) != optimizer.n_moments:
-            model.use_optimizer(optimizer)
+        model.use_optimizer(optimizer := optimizer or (Adam() if before.default_recipe else before.optimizer))
         state = model.train_state
         rule = _engine.Optimizer(
             model.engine, moments=state.moments, steps=state.optimizer_steps, **optimizer.engine_settings()
