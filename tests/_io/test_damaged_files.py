@@ -96,7 +96,10 @@ def test_newer_files_and_pickles_ask_for_an_upgrade(path, monkeypatch):
 @pytest.mark.parametrize(
     ("entries", "tensors", "cause"),
     [
-        ({"sizes": [2, 5, 3, 3]}, {}, r"layers.0.weight is float32 of shape \(4, 2\)"),
+        ({"sizes": [2, 5, 3, 3]}, {}, "sizes must be those of the layers"),
+        ({"sizes": [3, 4, 3, 3]}, {}, r"layers.0.weight is float32 of shape \(4, 2\)"),
+        ({"layers": [{"name": "residual"}]}, {}, "layers"),
+        ({"layers": [{"name": "conv"}]}, {}, "got 'conv'"),
         ({"dtype": "float64"}, {}, "must be float64"),
         ({"columns": ["a"]}, {}, "columns"),
         ({"example_shape": [3, 3]}, {}, "example_shape"),

@@ -32,7 +32,7 @@ def assert_follows_torch(optimizer, activation="relu", output="softmax", loss=No
     X, y = random_data(net, 80)
     tensors = [torch.tensor(values, requires_grad=True) for values in parameters(net)]
     theirs = (torch.optim.SGD if isinstance(optimizer, mlpfast.SGD) else torch.optim.AdamW)(
-        tensors, **vars(optimizer)
+        tensors, **{key: value for key, value in vars(optimizer).items() if key not in ("clip_norm", "lazy")}
     )
     function = torch.clone if activation == "identity" else getattr(F, activation)
     for rows in np.split(np.arange(80), 8):
