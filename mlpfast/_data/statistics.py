@@ -11,9 +11,11 @@ from .._engine import Network
 from .inputs import Inputs
 
 QUANTILE = 0.8
+FEWEST_COMMON = 10  # values; fewer may be typos that fell into one chunk
+TAIL_SPREADS, MARKER_SPREADS = 64.0, 4096.0
 SAMPLE_VALUES, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**19, 1024, 4096
 BLOCK_VALUES = 2**14  # that are copied at once
-RARE = 0.01  # of the rows; a sample says little about a column that is zero in all but these
+RARE = 0.01  # of the rows; a sample says little about values that only these have
 ROUNDING = 1e-15
 
 
@@ -73,7 +75,7 @@ class Spreads:
     """Of each column."""
 
     centre: Array
-    spread: Array  # within it lie four in five values, and half of those that are not at the centre
+    spread: Array  # within it lie four in five values, and half of those that are not at the centre, or more
     peak: Array  # the farthest from it
     share: Array  # of the rows that are not at the centre
 
@@ -83,6 +85,7 @@ class Spreads:
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
         sample, spread, centre = _sample(x, rows), np.zeros(len(columns)), centre.copy()
         common = np.flatnonzero((share > RARE) | (centre != 0))
+        tail = min(max(FEWEST_COMMON, int(RARE * len(sample))), len(sample))
         for part in np.array_split(common, 1 + len(common) * len(sample) // BLOCK_VALUES):
             values = np.sort(x.block(sample, columns[part]))
             centre[part] = np.where(np.isnan(centre[part]), values[:, len(sample) // 2], centre[part])
@@ -91,6 +94,10 @@ class Spreads:
             counts = (distances > ROUNDING * abs(centre[part, None])).sum(axis=1)
             places = len(sample) - 1 - np.minimum(math.ceil((1 - QUANTILE) * (len(sample) - 1)), counts // 2)
             spread[part], share[part] = distances[np.arange(len(part)), places], counts / len(sample)
+            # Far values that are not rare are data, which the network can learn only if they are in reach.
+            # Very far ones are markers or typos however common, and must not flatten the rest.
+            reach = distances[:, -tail] * (distances[:, -tail] <= MARKER_SPREADS * spread[part])
+            spread[part] = np.maximum(spread[part], reach / TAIL_SPREADS)
         peak = np.maximum(centre - low, high - centre)
         peak[peak <= ROUNDING * abs(centre)] = 0
         return cls(centre, np.where(share > RARE, spread, peak), peak, share)

@@ -102,6 +102,14 @@ def awkward_tables():
     yield "one typo, in a regression", typo, plain[:, 0] + np.sin(plain[:, 1])
     tail = random.lognormal(0, 1.5, n)
     yield "a target that follows a long tail", np.c_[tail, plain], 3 * tail + plain[:, 0]
+    busy = random.random(n) < 0.04
+    queue = np.where(busy, 600, 1) * random.uniform(1, 3, n)
+    yield (
+        "far values too common to be typos",
+        np.c_[queue, plain],
+        plain[:, 0] + np.where(busy, -8, queue / 9),
+    )
+    yield "common typos", np.c_[np.where(busy, 1e9, plain[:, 0]), plain[:, 1:]], busy | (plain[:, 0] > 0)
     rare = np.random.default_rng(1).normal(size=(100_000, 3)) * [1, 1, 0]
     rare[11::9973, 2] = 1e6
     yield "values that a sample misses", rare, rare[:, 0] + (rare[:, 2] > 0)
@@ -155,7 +163,7 @@ def test_widening_keeps_what_the_network_has_learnt():
 
 @pytest.mark.parametrize("chunk", [1, 100])
 def test_typos_in_a_stream_do_not_widen_the_scaling(chunk):
-    net, inputs = fitted(100 * X), 100 * X
+    net, inputs = fitted(100 * X, epochs=None), 100 * X
     scaling, inputs[::30, 1] = net.input_scaling, 1e9
     for first in range(0, len(X), chunk):
         net.partial_fit(inputs[first : first + chunk], y[first : first + chunk])
