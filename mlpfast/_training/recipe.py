@@ -16,7 +16,8 @@ WARMUP, LEAST_WARMUP_STEPS, MOST_WARMUP_STEPS = 0.05, 20, 200
 STREAM_STEPS, STREAM_FLOOR = 200, 0.05
 PLATEAU_FACTOR = 0.3  # by which the rate falls in `patience` epochs without a new best
 # Weight decay times the rate times all the steps. The first is over the root of the rows.
-CLASSIFIER_DECAY, REGRESSION_DECAY, MOST_WEIGHT_DECAY = 450.0, 12.0, 1.0
+CLASSIFIER_DECAY, REGRESSION_DECAY, MOST_WEIGHT_DECAY = 450.0, 20.0, 1.0
+UNDECAYED_SHARE = 0.25  # of a regression's steps; so early, a high loss is no sign of noise
 
 
 def default_optimizer(model: Model) -> Adam:
@@ -60,11 +61,13 @@ class Recipe:
         noisy data gets much and exact data none. Counts keep their size in the biases, so they get none."""
         model, strength = self._model, 0.0
         state, losses, output = model.train_state, model.history["loss"], model.architecture.output
+        total = self._before + self._steps
         decays = model.drew_weights and not self._streams
         if decays and output in ("softmax", "sigmoid"):
             strength = CLASSIFIER_DECAY / self._rows**0.5
         elif decays and output == "identity" and len(losses) > 1 and losses[0] > 0:
-            strength = REGRESSION_DECAY * min(max(losses[-1] / losses[0], 0), 1)
-        decay = min(MOST_WEIGHT_DECAY, strength / (state.optimizer.lr * (self._before + self._steps)))
+            remaining = min(max(losses[-1] / losses[0], 0), 1)
+            strength = REGRESSION_DECAY * remaining if state.steps >= UNDECAYED_SHARE * total else 0
+        decay = min(MOST_WEIGHT_DECAY, strength / (state.optimizer.lr * total))
         if decay != state.optimizer.weight_decay:
             state.optimizer = replace(state.optimizer, weight_decay=decay)

@@ -40,7 +40,18 @@ def test_the_start_suits_deep_networks_under_sgd(depth, activation):
 
 @pytest.mark.parametrize("hidden", [(128, 128, 128), (64,), (1024, 1024), (32,) * 10], ids=str)
 def test_a_bare_fit_gets_far(hidden):
-    assert error(fitted(regressor(hidden))) < 0.045
+    plain = fitted(regressor(hidden), epochs=26, optimizer=Adam())  # the same steps
+    assert error(fitted(regressor(hidden))) < 0.75 * error(plain)
+
+
+def test_a_small_exact_problem_is_not_taken_for_noise():
+    """Its loss stays high at first, and weight decay at that time would keep it there."""
+    inputs = np.random.default_rng(0).random((2200, 3))
+    a, b, c = np.pi * (2 * inputs.T - 1)
+    targets = np.sin(a) + 7 * np.sin(b) ** 2 + 0.1 * c**4 * np.sin(a)
+    nets = [MLP([3, 64, 64, 1], output="identity", seed=seed) for seed in range(6)]
+    scores = [net.fit(inputs[:200], targets[:200]).score(inputs[200:], targets[200:]) for net in nets]
+    assert np.mean(scores) > 0.9
 
 
 @pytest.mark.parametrize("settings", [{}, {"epochs": 1}], ids=str)
