@@ -63,7 +63,10 @@ def test_dense_flops_leave_out_the_first_input_gradient():
 def test_useful_flops_leave_out_zero_left_operands():
     forward = 30 * 0.1 + 20 * 0.5 + 12 * 0.25
     assert TINY.flops([0.1, 0.5, 0.25]) == pytest.approx(2 * (2 * forward + 20 * 0.25 + 12))
-    assert TINY.for_inference(1).useful_flops(TINY.network(), np.zeros((4, 6), np.float32)) == 0
+    net = TINY.network()
+    for biases in net.biases:
+        biases[...] = 0
+    assert TINY.for_inference(1).useful_flops(net, np.zeros((4, 6), np.float32)) == 0
 
 
 def test_random_examples_repeat_and_have_the_stated_density():

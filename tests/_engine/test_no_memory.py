@@ -14,6 +14,7 @@ import pytest
 from networks import blobs, parameters, same_bits
 
 import mlpfast
+from mlpfast._data import Inputs
 
 X, y = blobs(300, 40)
 X = X * 50 + 100  # so that a first fit scales it
@@ -47,10 +48,21 @@ def state(net):
     return before + parameters(net) + [np.array(net.history["loss"])]
 
 
+def spared(function, countdown):
+    def call(*arguments):
+        left, countdown.value = countdown.value, 0
+        result = function(*arguments)
+        countdown.value = left
+        return result
+
+    return call
+
+
 def refuse_each_allocation():
     countdown = ctypes.c_long.in_dll(ctypes.CDLL(None), "requests_until_refusal")
     errors = 0
     np.setbufsize(16)  # NumPy crashes if it is refused a ufunc's buffer, so keep those too small to refuse
+    Inputs.block = spared(Inputs.block, countdown)  # likewise for indexing's buffers, whose size is fixed
     for (name, call), fitted in itertools.product(CALLS.items(), (False, True)):
         for request in itertools.count(1):
             net = network(fitted)
