@@ -56,6 +56,57 @@ def oscillator(u: Array) -> Array:
     return np.exp(-u[:, :1] * times) * np.cos((1 + 3 * u[:, 1:2]) * times + 3 * u[:, 2:])
 
 
+def branin(u: Array) -> Array:
+    a, b = (15 * u - [5, 0]).T
+    return (b - 5.1 * (a / 2 / np.pi) ** 2 + 5 * a / np.pi - 6) ** 2 + (10 - 1.25 / np.pi) * np.cos(a) + 10
+
+
+def piston(u: Array) -> Array:
+    low = np.array([30, 0.005, 0.002, 1000, 90_000, 290, 340])
+    high = np.array([60, 0.02, 0.01, 5000, 110_000, 296, 360])
+    mass, area, start, spring, pressure, outside, inside = (low + (high - low) * u).T
+    force = pressure * area + 19.62 * mass - spring * start / area
+    gas = pressure * start * outside / inside
+    volume = area / (2 * spring) * (np.sqrt(force**2 + 4 * spring * gas) - force)
+    return 2 * np.pi * np.sqrt(mass / (spring + area**2 * gas / volume**2))
+
+
+def wing_weight(u: Array) -> Array:
+    low = np.array([150, 220, 6, -10, 16, 0.5, 0.08, 2.5, 1700, 0.025])
+    high = np.array([200, 300, 10, 10, 45, 1, 0.18, 6, 2500, 0.08])
+    area, fuel, aspect, sweep, pressure, taper, chord, load, gross, paint = (low + (high - low) * u).T
+    cosine = np.cos(np.radians(sweep))
+    shape = area**0.758 * (aspect / cosine**2) ** 0.6 * taper**0.04 * (100 * chord / cosine) ** -0.3
+    return 0.036 * shape * fuel**0.0035 * pressure**0.006 * (load * gross) ** 0.49 + area * paint
+
+
+def franke(u: Array) -> Array:
+    a, b = 9 * u.T
+    return (
+        0.75 * np.exp(-((a - 2) ** 2 + (b - 2) ** 2) / 4)
+        + 0.75 * np.exp(-((a + 1) ** 2) / 49 - (b + 1) / 10)
+        + 0.5 * np.exp(-((a - 7) ** 2 + (b - 3) ** 2) / 4)
+        - 0.2 * np.exp(-((a - 4) ** 2) - (b - 7) ** 2)
+    )
+
+
+def ackley(u: Array) -> Array:
+    x = 2 * u - 1
+    return -20 * np.exp(-0.2 * np.sqrt((x**2).mean(1))) - np.exp(np.cos(2 * np.pi * x).mean(1))
+
+
+def projectile(u: Array) -> Array:
+    speed, angle, height = 5 + 45 * u[:, 0], 1.5 * u[:, 1], 30 * u[:, 2]
+    rise = speed * np.sin(angle)
+    time = (rise + np.sqrt(rise**2 + 19.62 * height)) / 9.81
+    return np.column_stack([speed * np.cos(angle) * time, height + rise**2 / 19.62])
+
+
+def spectrum(u: Array) -> Array:
+    places = np.linspace(0, 1, 30)
+    return (0.5 + u[:, :1]) / (1 + ((places - u[:, 1:2]) / (0.05 + 0.2 * u[:, 2:3])) ** 2) + u[:, 3:] * places
+
+
 # Each function's number of inputs, which are uniform in [0, 1].
 FUNCTIONS: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "friedman": (
@@ -75,6 +126,24 @@ FUNCTIONS: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "ripple": (2, lambda u: np.cos(9 * np.hypot(*(u - 0.3).T))),
     "oscillator": (3, oscillator),
     "softmax-energy": (20, lambda u: np.log(np.exp(4 * u).sum(1))),
+    "branin": (2, branin),
+    "piston": (7, piston),
+    "wing-weight": (10, wing_weight),
+    "franke": (2, franke),
+    "ackley": (3, ackley),
+    "projectile": (3, projectile),
+    "spectrum": (4, spectrum),
+}
+TABLES = {
+    **tabular_tables.TUNING,
+    **tabular_tables.HELD_OUT,
+    **{name: partial(tabular_tables.keel, name) for name in ("ionosphere", "vowel", "texture", "ring")},
+    "lending-club": partial(tabular_tables.r_data, "modeldata", "lending_club", "Class"),
+    "real-estate": partial(tabular_tables.common, "real_estate_valuation"),
+    "car-prices": partial(tabular_tables.r_data, "modeldata", "car_prices", "Price"),
+    "treasury": partial(tabular_tables.common, "treasury"),
+    "check-times": partial(tabular_tables.r_data, "modeldata", "check_times", "check_time", drop=["package"]),
+    "deliveries": partial(tabular_tables.r_data, "modeldata", "deliveries", "time_to_delivery"),
 }
 
 
@@ -94,7 +163,7 @@ def _split(X: Array, y: Array, most_rows: int | None) -> Split:
 
 
 def _table(name: str, rows: int | None) -> Split:
-    frame, y = tabular_tables.load(name)
+    frame, y = TABLES[name]()
     frame = pd.get_dummies(frame.select_dtypes(exclude="datetime")).astype(float)
     targets = y.to_numpy(float) if pd.api.types.is_numeric_dtype(y) else pd.factorize(y)[0]
     return _split(frame.fillna(frame.median()).to_numpy(), targets, rows)
@@ -162,8 +231,6 @@ TUNING = [
     images("mnist", 10_000, [64] * 8),
     images("mnist", 5000, [1024] * 2),
     images("mnist", 10_000, [128, 16, 128], reconstruct=True),
-]
-HELD_OUT = [
     function("ishigami", 200, [64] * 2),
     function("ishigami", 8000, [128] * 2),
     function("ishigami", 3000, [128] * 2, noise=0.2),
@@ -192,4 +259,28 @@ HELD_OUT = [
     images("digits", 1200, [64] * 10),
     images("fashion_mnist", 20_000, [256, 32, 256], reconstruct=True),
     images("digits", 1200, [64, 8, 64], reconstruct=True),
+]
+# Once a result of one of these has guided a choice, move them all to TUNING and write others.
+HELD_OUT = [
+    function("branin", 200, [48] * 2),
+    function("piston", 2500, [200]),
+    function("piston", 4000, [96] * 2, noise=0.1),
+    function("wing-weight", 1500, [64] * 3, activation="tanh"),
+    function("franke", 200_000, [48] * 3),
+    function("ackley", 15_000, [80] * 9),
+    function("projectile", 6000, [640] * 2),
+    function("spectrum", 8000, [96] * 4, activation="gelu"),
+    table("ionosphere", [48]),
+    table("vowel", [96] * 3),
+    table("texture", [48] * 7),
+    table("ring", [200, 50]),
+    table("lending-club", [100]),
+    table("real-estate", [48] * 2),
+    table("car-prices", [150]),
+    table("treasury", [96] * 2, activation="silu"),
+    table("check-times", [128, 64]),
+    table("deliveries", [96] * 3),
+    images("fashion_mnist", 30_000, [100] * 5),
+    images("mnist", 3000, [300, 100]),
+    images("fashion_mnist", 5000, [200, 12, 200], reconstruct=True),
 ]
