@@ -28,8 +28,9 @@ CALLS = {
     "predict": lambda net: net.predict_proba(X),
     "jacobian": lambda net: net.jacobian(X),
     "gradients": lambda net: net.gradients(X, y),
+    "tape": lambda net: net.forward(X).backward(X[:, :3], inputs=True),
     "fit": fit,
-    "new_optimizer": lambda net: net.fit(X, y, epochs=1, optimizer=mlpfast.SGD(1e-4, 0.9)),
+    "new_optimizer": lambda net: net.fit(X, y, epochs=1, optimizer=mlpfast.SGD(1e-4, 0.9, clip_norm=1)),
     "validation": lambda net: net.fit(X, y, epochs=1, validation=0.2, patience=1),
 }
 
