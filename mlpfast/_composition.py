@@ -4,19 +4,25 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ._architecture import Architecture, with_values
+from ._architecture import Architecture
 from ._checks import mismatch, number
 from ._data import Schema
 from ._model import PARAMETER_KINDS, Model
 from ._parameters import Parameters
-from .layers import Dense, Layer, LayerNorm, flattened
+from .layers import Concat, Dense, Layer, LayerNorm, Residual, flattened
 
 
 def live_layers(model: Model) -> tuple[Layer, ...]:
-    weights, biases, gains, shifts = model.views().values()
-    return with_values(
-        model.architecture.layers, zip(weights, biases, strict=True), zip(gains, shifts, strict=True)
-    )
+    weights, biases, gains, norm_biases = map(iter, model.views().values())
+
+    def filled(layer: Layer) -> Layer:
+        if isinstance(layer, Dense):
+            return replace(layer, weight=next(weights), bias=next(biases))
+        if isinstance(layer, LayerNorm):
+            return replace(layer, gain=next(gains), bias=next(norm_biases))
+        return type(layer)(*map(filled, layer.layers)) if isinstance(layer, Residual | Concat) else layer
+
+    return tuple(map(filled, model.architecture.layers))
 
 
 def take_values(model: Model, layers: Iterable[Layer]) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ._architecture import Op
 from ._checks import Array
+from ._ops import Op
 
 FIRST_GAIN, SHALLOW_LAYERS = 0.15, 3
 BIAS_SIZE = 1.5

@@ -15,9 +15,9 @@ from ._data import Columns, Scaling, check_classes, prepare_data, real_array
 from ._engine import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
 from ._inspection import Explanation, Summary, explain
 from ._model import Model
-from ._parameters import Gradients, Parameters
+from ._parameters import Parameters
 from ._settings import Activation, Loss, Optimizer, Schedule
-from ._training import FitConfig, FullBatch, Objective, Tape, apply, evaluate, fit
+from ._training import FitConfig, FullBatch, Gradients, Objective, Tape, apply, evaluate, fit
 from .layers import Layer
 
 if TYPE_CHECKING:

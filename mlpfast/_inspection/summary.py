@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from .._architecture import Architecture, Op
+from .._architecture import Architecture
 from .._data import Scaling
+from .._ops import Op
 from .._text import format_table
 
 _HEADER = ("layer", "A Wᵀ = Z", "then", "weights", "share", "biases", "share")

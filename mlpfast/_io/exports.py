@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._architecture import Op, check_dtype
+from .._architecture import check_dtype
 from .._checks import Array
 from .._model import Model
+from .._ops import Op
 
 # An offset of this many spreads leaves a float32 input only 12 bits to tell rows apart.
 FAR_OFFSET = 2**12

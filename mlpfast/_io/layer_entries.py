@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from .._architecture import ACTIVATION_CLASSES, MOST_NESTING
+from .._ops import ACTIVATION_CLASSES, MOST_NESTING
 from ..layers import Concat, Dense, Dropout, Layer, LayerNorm, Residual, Scale
 from .entries import Entries
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._architecture import Architecture, Op
+from .._architecture import Architecture
 from .._checks import Array, mismatch
 from .._model import Model
+from .._ops import Op
 from .._version import __version__
 from .exports import activation_numbers, input_type, ops_with_arrays, output_type, plain_classes
 from .model_file import FilePath, write_atomically

@@ -7,8 +7,8 @@ import numpy as np
 from .. import _engine
 from .._checks import Array, flag, require_finite
 from .._model import Model
-from .._parameters import Gradients, buffer_of
 from .._settings import Adam, Optimizer, check_optimizer
+from .gradients import Gradients, buffer_of
 from .objective import Objective, checked_rows
 
 _ONE_RATE = np.zeros(1)
@@ -28,32 +28,32 @@ class Tape:
 
     def backward(self, d_outputs: Any, inputs: bool = False) -> Gradients:
         """The gradient of `sum(outputs * d_outputs)`. With `inputs`, its `.inputs` is the gradient by X."""
-        model, x = self._model, self._x
-        shape, engine, rows = model.architecture, model.engine, np.arange(len(x))
-        if engine.begin_reading() != self._token:
+        model, x, shape = self._model, self._x, self._model.architecture
+        if model.engine.begin_reading() != self._token:
             raise RuntimeError("the network has changed since this tape was made; call forward again")
-        given = np.atleast_1d(d_outputs)[None] if x.single else d_outputs
+        given, rows = np.atleast_1d(d_outputs)[None] if x.single else d_outputs, np.arange(len(x))
         derivative = checked_rows("d_outputs", given, (len(x), shape.outputs), shape.dtype, rows)
-        gradient, by_inputs = (
-            engine.zeros(),
-            np.empty((len(x), shape.inputs)) if flag("inputs", inputs) else None,
-        )
+        gradient = model.engine.zeros()
+        by_inputs = np.empty((len(x), shape.inputs)) if flag("inputs", inputs) else None
         if len(x):
-            # Popped while in use, so that two threads never share one.
-            plan = len(x), inputs, engine.multiplies_csr(x.matrix)
-            workspace = model.tape_workspaces.pop(plan, None) or _engine.Workspace(
-                engine, x.matrix, len(x), 0, False, inputs
-            )
-            bound = Objective("given_gradient", 0, 1, len(x)).bind_gradient(x, derivative)
-            sink = _engine.Optimizer(engine, "gradient", gradient=gradient)
-            if not workspace.train(sink, bound, rows, _ONE_RATE, self._dropout, by_inputs):
-                raise ValueError(f"the backward pass overflows {shape.dtype}")
-            model.tape_workspaces = {plan: workspace}
-        engine.end_reading(self._token)
+            self._run(rows, derivative, gradient, by_inputs)
+        model.engine.end_reading(self._token)
         gradients = Gradients.in_buffer(model, gradient)
         if by_inputs is not None:
             gradients.inputs = by_inputs[0] if x.single else by_inputs
         return gradients
+
+    def _run(self, rows: Array, derivative: Array, gradient: Array, by_inputs: Array | None) -> None:
+        """A training step that stores its gradient."""
+        model, engine, x, inputs = self._model, self._model.engine, self._x, by_inputs is not None
+        plan = len(rows), inputs, engine.multiplies_csr(x.matrix)
+        spare = model.tape_workspaces.pop(plan, None)  # so that two threads never share it
+        workspace = spare or _engine.Workspace(engine, x.matrix, len(rows), 0, input_gradient=inputs)
+        bound = Objective("given_gradient", 0, 1, len(rows)).bind_gradient(x, derivative)
+        sink = _engine.Optimizer(engine, "gradient", gradient=gradient)
+        if not workspace.train(sink, bound, rows, _ONE_RATE, self._dropout, by_inputs):
+            raise ValueError(f"the backward pass overflows {model.architecture.dtype}")
+        model.tape_workspaces = {plan: workspace}
 
 
 def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:

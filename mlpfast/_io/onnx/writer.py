@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._architecture import Op
 from ..._extras import needs_extra
 from ..._model import Model
+from ..._ops import Op
 from ..._version import __version__
 from ..exports import activation_numbers, input_type, ops_with_arrays, output_type, plain_classes
 from ..model_file import FilePath, write_atomically
