@@ -268,7 +268,7 @@ void mlp_planned_grid(int parts[2], const mlp_workspace *workspace, int op);
 /* Runs the steps without allocating. optimizer->steps counts those completed. */
 mlp_status mlp_train(mlp_workspace *workspace, mlp_optimizer *optimizer, const mlp_dataset *data,
                      const mlp_steps *steps);
-/* One step by a gradient that is laid out like the parameters. If that is not finite, nothing changes. */
+/* One step by a gradient that is laid out like the parameters. If it could overflow, nothing changes. */
 mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *optimizer, const void *gradient, double rate);
 /* The sum of each batch's loss times its rows, over the steps since this was last asked. */
 double mlp_take_loss(mlp_workspace *workspace);

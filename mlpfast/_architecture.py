@@ -32,6 +32,8 @@ def check_sizes(sizes: object) -> tuple[int, ...]:
         raise TypeError(mismatch("sizes", expected, sizes))
     if not 2 <= len(sizes) <= MOST_LAYERS + 1:
         raise ValueError(mismatch("sizes", expected, sizes))
+    if any(isinstance(size, Dense) for size in sizes):
+        raise TypeError("sizes must be numbers; for a list of layers, call MLP.from_layers(inputs, layers)")
     checked = tuple(whole(f"sizes[{i}]", size, 1, MOST_UNITS) for i, size in enumerate(sizes))
     if (count := count_parameters(checked)) > MOST_PARAMETERS:
         raise ValueError(f"sizes make {count:,} parameters; the limit is {MOST_PARAMETERS:,}")

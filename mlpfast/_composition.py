@@ -59,14 +59,16 @@ def sliced(model: Model, part: Any) -> Model:
         model.asked_threads,
         model.backend,
     )
-    kept = ["columns", "example_shape", "input_scaling"] * (start == 0) + [
-        "classes",
-        "target_columns",
-        "target_scaling",
-    ] * at_end
+    inputs, targets = (
+        ["columns", "example_shape", "input_scaling", "input_drift"],
+        ["classes", "target_columns", "target_scaling", "target_drift"],
+    )
+    kept = ["fitted", *inputs * (start == 0), *targets * at_end]
     with model.reading():
         take_values(piece, layers)
-        piece.set_schema(replace(Schema(), **{name: getattr(schema, name) for name in kept}))
+        piece.set_schema(Schema(**{name: getattr(schema, name) for name in kept}))
+        piece.standardize = model.standardize
+        piece.set_origin(model.drew_weights, model.is_as_drawn(0), model.is_as_drawn(-1))
     return piece
 
 
@@ -89,3 +91,5 @@ def blend(model: Model, other: Model, share: object) -> None:
         parameters = model.engine.parameters
         parameters[...] = target if share == 1 else parameters + share * (target - parameters)
         model.set_schema(schema)
+        if share == 1:
+            model.set_origin(other.drew_weights, other.is_as_drawn(0), other.is_as_drawn(-1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._checks import Array
-from ._ops import Op
+from ._ops import Op, magnifications
 
 FIRST_GAIN, SHALLOW_LAYERS = 0.15, 3
 BIAS_SIZE = 1.5
@@ -47,3 +47,7 @@ def draw_parameters(all_ops: tuple[Op, ...], weights: list[Array], biases: list[
         matrix[rows:], mirrored = -matrix[: op.outputs - rows], mirrors
         if op is not ops[-1]:
             vector[...] = random.uniform(-BIAS_SIZE, BIAS_SIZE, op.outputs) / op.inputs**0.5
+    for factor, matrix, vector in zip(magnifications(all_ops), weights, biases, strict=True):
+        if factor > 1:
+            matrix /= factor
+            vector /= factor

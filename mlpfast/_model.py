@@ -87,7 +87,14 @@ class Model:
         draw_parameters(self.architecture.ops, self.weights, self.biases, self.seed)
         for gain in self.views()["norm_gains"]:
             gain.fill(1)
-        self.drew_weights, self.drawn_checksums = True, [self.checksum(0), self.checksum(-1)]
+        self.set_origin(True, True, True)
+
+    def set_origin(self, drew_weights: bool, first_as_drawn: bool, last_as_drawn: bool) -> None:
+        self.drew_weights = drew_weights
+        self.drawn_checksums = [
+            self.checksum(0) if first_as_drawn else None,
+            self.checksum(-1) if last_as_drawn else None,
+        ]
 
     def checksum(self, layer: int) -> int:
         """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""

@@ -115,7 +115,7 @@ class MLP:
         sizes = [matrices[0].shape[1], *(matrix.shape[0] for matrix in matrices)]
         net = cls(sizes, output=output or ("softmax" if sizes[-1] > 1 else "identity"), **options)
         net.weights, net.biases = matrices, biases
-        net._model.drew_weights, net._model.drawn_checksums = False, [None, None]
+        net._model.set_origin(False, False, False)
         return net
 
     def __repr__(self) -> str:

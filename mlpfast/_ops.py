@@ -55,6 +55,18 @@ class Op(NamedTuple):
         return {"dense": self.inputs + 1, "norm": 2}.get(self.kind, 0) * self.outputs
 
 
+def magnifications(ops: tuple[Op, ...]) -> list[float]:
+    """For each dense op after the first, the size of a `Scale` before its activation, as in a SIREN."""
+    factors = {op.source: op.scale.factor for op in ops if op.scale and op.activation != "identity"}
+    dense = [op for op in ops if op.kind == "dense"]
+    return [
+        max(1.0, float(np.abs(factors.get(op.source + 1, 1)).mean()))
+        if op.is_linear and op is not dense[0]
+        else 1.0
+        for op in dense
+    ]
+
+
 class Compiler:
     """From layers to ops. Activations, dropout and residual sums join the op before them where they can."""
 
@@ -109,6 +121,8 @@ class Compiler:
                 return layer
             case Residual() | Concat():
                 return self._add_branch(layer, depth)
+            case "softmax" | "exp":
+                raise ValueError(f'"{layer}" is no layer: pass output="{layer}"')
             case str() | LeakyReLU() | ELU() | Clip():
                 name, numbers = describe_activation(activation := check_activation(layer))
                 if name != "identity":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ._checks import check_fields, finite_numbers, fraction, positive, whole
+from ._checks import check_fields, finite_numbers, fraction, number, whole
 from ._settings import ELU, Activation, Clip, LeakyReLU
 
 __all__ = [
@@ -48,7 +48,8 @@ class LayerNorm:
     bias: Any = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_fields(self, eps=positive)
+        expected = "between 0 and 1 (the width needs no stating)"
+        check_fields(self, eps=lambda name, value: number(name, value, expected, lambda eps: 0 < eps < 1))
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,10 @@ def test_a_network_with_units_of_its_own_is_not_scaled():
     )
     net.fit(X, Y, epochs=2)
     assert net.input_scaling is net.target_scaling is None
+    assert (
+        MLP.from_layers(4, net.layers, output="identity", standardize=True).fit(X, Y, epochs=1).target_scaling
+        is None
+    )
     assert 100 <= net.predict(X).min() <= net.predict(X).max() <= 110
 
 
@@ -93,6 +97,7 @@ def test_no_first_layer_hides_bad_input(first, bad):
     [
         ([], "at least one layer"),
         ([Dense], "the class Dense itself"),
+        (["softmax"], "pass output="),
         (["rleu"], "one of 'identity', 'relu'"),
         ([Residual(Dense(5))], "turn 4 into 5"),
         ([Scale([1, 2])], "needs one number or 4"),
@@ -132,3 +137,10 @@ def test_the_c_function_undoes_the_scaling_and_reports_bad_input(net):
 def test_c_functions_are_given_back():
     addresses = {ctypes.cast(MLP([2, 2]).as_ctypes(), ctypes.c_void_p).value for _ in range(1100)}
     assert len(addresses) <= 1024
+
+
+def test_a_bare_fit_trains_a_siren():
+    x = np.random.default_rng(0).uniform(-1, 1, (2500, 2))
+    y = np.sin(10 * x[:, 0]) * np.cos(7 * x[:, 1])
+    net = MLP.from_layers(2, [*[Dense(64), Scale(30), "sine"] * 3, Dense(1)], output="identity", seed=0)
+    assert net.fit(x[:2000], y[:2000]).score(x[2000:], y[2000:]) > 0.99

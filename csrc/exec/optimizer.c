@@ -168,13 +168,16 @@ mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *o, const void *gradi
                                        : net->threads};
     const mlp_float_mode mode = mlp_flush_denormals();
     const double norm = sqrt(p.kernels->sum_squares(gradient, net->length));
-    if (isfinite(norm)) {
+    const double scale = o->clip_norm > 0 ? fmin(1, o->clip_norm / (norm + 1e-6)) : 1; /* as PyTorch clips */
+    /* There is no copy to go back to, so a step that could overflow is not begun. */
+    const bool safe = isfinite(norm) && rate * fmax(1, norm * scale) < 1e30;
+    if (safe) {
         mlp_update update = mlp_update_for(o, rate, o->steps++);
-        if (o->clip_norm > 0) update.scale = fmin(1, o->clip_norm / (norm + 1e-6)); /* as PyTorch clips */
+        update.scale = scale;
         mlp_parallel(p.workers, apply_share, &(apply_job){&p, o, &update, gradient}, sizeof(apply_job));
     }
     mlp_set_float_mode(mode);
-    return isfinite(norm) ? MLP_OK : MLP_NOT_FINITE;
+    return safe ? MLP_OK : MLP_NOT_FINITE;
 }
 
 /* ---- Copying and checking parameters between epochs, without moving them from their cores ---- */

@@ -74,7 +74,7 @@ def _read(
     x = read_inputs(f"{prefix}X", X, shape.inputs, schema.columns, schema.example_shape)
     y = in_known_order(f"{prefix}y", y, schema.target_columns)
     if callable(loss):
-        targets = given_targets(f"{prefix}y", y, x, shape.n_classes, schema.classes)
+        targets = given_targets(f"{prefix}y", y, x)
     elif isinstance(loss, Quantile) and np.ndim(loss.q) and np.size(y) == len(x):
         one = read_targets(f"{prefix}y", y, x, shape.output, 1, None)
         targets = Targets(one.values.repeat(shape.outputs, axis=1))
@@ -87,7 +87,9 @@ def _read(
 def _extended(schema: Schema, data: Dataset, y: Any) -> Schema:
     if not schema.fitted:
         shape = data.x.values.shape[1:] if data.x.values.ndim > 2 else schema.example_shape
-        schema = replace(schema, classes=data.targets.classes, example_shape=shape, fitted=True)
+        schema = replace(schema, example_shape=shape, fitted=True)
+    if schema.classes is None and data.targets.classes is not None:
+        schema = replace(schema, classes=data.targets.classes)
     if data.x.columns and not schema.columns:
         schema = replace(schema, columns=data.x.columns)
     if not schema.target_columns and data.targets.given is None and len(names := column_names(y) or ()) > 1:

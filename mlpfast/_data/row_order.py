@@ -47,7 +47,7 @@ def split(targets: Targets, share: float, seed: int) -> tuple[Array, Array]:
     order = np.arange(count, dtype=np.int64)
     _engine.shuffle(order, seed, _SPLIT_DRAW)
     spare = np.arange(count) > 0
-    if targets.classes is not None and targets.given is None:
+    if targets.classes is not None:
         labels = targets.class_indices()[order]
         order = order[np.argsort(labels, kind="stable")]
         spare = np.diff(np.sort(labels), prepend=-1) == 0

@@ -71,10 +71,9 @@ def _rows(name: str, y: Any, x: Inputs, outputs: int) -> Array:
     return values
 
 
-def given_targets(name: str, y: Any, x: Inputs, count: int, classes: Array | None) -> Targets:
-    """Of any width and type. A classifier that knows no labels numbers its `count` classes."""
-    classes = np.arange(count) if count and classes is None else classes
-    return Targets(np.empty((len(x), 0)), classes, _rows(name, y, x, np.size(y) if x.single else 0))
+def given_targets(name: str, y: Any, x: Inputs) -> Targets:
+    """Of any width and type."""
+    return Targets(np.empty((len(x), 0)), None, _rows(name, y, x, np.size(y) if x.single else 0))
 
 
 def read_targets(name: str, y: Any, x: Inputs, output: str, outputs: int, classes: Array | None) -> Targets:

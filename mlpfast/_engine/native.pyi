@@ -93,7 +93,7 @@ class Optimizer:
         """`settings` are the fields of `mlp_optimizer` in mlp.h."""
 
     def apply(self, gradient: Array, rate: float) -> bool:
-        """False, with no change, if the gradient is not finite."""
+        """False, with no change, if the step could overflow."""
 
 class Workspace:
     def __init__(

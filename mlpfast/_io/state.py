@@ -233,6 +233,6 @@ def from_state(
     for view, stored in zip(_views(model), values, strict=True):
         view[...] = stored
     model.set_schema(schema)
-    model.standardize, model.drew_weights = standardize, drew_weights
-    model.drawn_checksums = [model.checksum(0) if first else None, model.checksum(-1) if last else None]
+    model.standardize = standardize
+    model.set_origin(drew_weights, first, last)
     return model

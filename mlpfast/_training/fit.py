@@ -91,7 +91,9 @@ def _train(
 
     is_default = model.train_state.default_recipe
     recipe = (
-        Recipe(model, trainer.rows, epochs * per_epoch, config.patience, config.streams)
+        Recipe(
+            model, trainer.rows, epochs * per_epoch, config.patience, config.streams, callable(objective.loss)
+        )
         if is_default
         else None
     )

@@ -70,14 +70,25 @@ class Gradients:
 
     def __mul__(self, factor: float) -> "Gradients":
         factor = finite("the factor", factor)
-        return Gradients(*([values * factor for values in group] for group in self._groups.values()))
+        scaled = Gradients(*([values * factor for values in group] for group in self._groups.values()))
+        scaled.inputs = None if self.inputs is None else self.inputs * factor
+        return scaled
+
+    def __truediv__(self, divisor: float) -> "Gradients":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "Gradients":
+        return self * -1
+
+    def __sub__(self, other: "Gradients") -> "Gradients":
+        return self + -other
 
     __radd__, __rmul__, __array_ufunc__ = __add__, __mul__, None
 
 
 def buffer_of(gradients: Any, model: Model) -> Array:
     """The gradients, laid out like the model's parameters."""
-    if isinstance(gradients, tuple | list) and len(gradients) == 2:
+    if isinstance(gradients, tuple | list) and len(gradients) == 2 and not model.views()["norm_gains"]:
         gradients = Gradients(*gradients)
     if not isinstance(gradients, Gradients):
         raise TypeError(mismatch("gradients", "what `backward` or `gradients` returns", gradients))

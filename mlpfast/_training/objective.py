@@ -73,14 +73,16 @@ class Objective:
     ) -> tuple[float, _engine.Dataset]:
         """For the user's function: the sum of those rows' losses, and the data bound to its derivatives."""
         function, y = cast(LossFunction, self.loss), cast(Array, data.targets.given)
-        z = model.run(data.x, _engine.LOGITS, rows, dropout=dropout)
+        # An earlier fit may have scaled the targets, but the function compares z with y as it was given.
+        scaling, dtype = model.schema.target_scaling, model.architecture.dtype
+        z = model.run(data.x, _engine.OUTPUTS if scaling else _engine.LOGITS, rows, dropout=dropout)
         result = function(z, y[rows])
         if not isinstance(result, tuple | list) or len(result) != 2:
             expected = "a pair: the loss of each row, and its derivative by z"
             raise TypeError(mismatch("what the loss function returns", expected, result))
-        losses = checked_rows("the loss function's losses", result[0], (len(z), 1), z.dtype, rows)[:, 0]
-        derivative = checked_rows("the loss function's derivatives", result[1], z.shape, z.dtype, rows)
-        weights = data.loss_weights
+        losses = checked_rows("the loss function's losses", result[0], (len(z), 1), dtype, rows)[:, 0]
+        derivative = checked_rows("the loss function's derivatives", result[1], z.shape, dtype, rows)
+        derivative, weights = derivative / scaling.scale if scaling else derivative, data.loss_weights
         total = losses.sum(dtype=np.float64) if weights is None else losses @ weights[rows]
         return float(total), self.bind_gradient(data.x, derivative, weights)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._checks import Array
 from .._model import Model
+from .._ops import magnifications
 from .._settings import Adam, Cosine
 
 BETAS = (0.9, 0.95)
@@ -23,14 +24,18 @@ UNDECAYED_SHARE = 0.25  # of a regression's steps; so early, a high loss is no s
 def default_optimizer(model: Model) -> Adam:
     """Larger networks need lower rates, and weights that the user brought are only fine-tuned."""
     rate = RATE / max(sum(op.inputs for op in model.architecture.dense_ops), 1) ** 0.5
+    rate /= max(magnifications(model.architecture.ops), default=1)
     return Adam(min(rate, MOST_RATE if model.drew_weights else FINE_TUNING_RATE), BETAS)
 
 
 class Recipe:
     """For one call that takes `steps` steps; a stream's call has no end to anneal towards."""
 
-    def __init__(self, model: Model, rows: int, steps: int, patience: int | None, streams: bool) -> None:
+    def __init__(
+        self, model: Model, rows: int, steps: int, patience: int | None, streams: bool, own_loss: bool
+    ) -> None:
         self._model, self._steps, self._patience, self._streams = model, steps, patience, streams
+        self._decays = model.drew_weights and not (streams or own_loss)
         self._rows, self._before = rows, model.train_state.steps
         total = self._before + steps
         # A later call must not undo more than it has the steps to learn again.
@@ -62,10 +67,9 @@ class Recipe:
         model, strength = self._model, 0.0
         state, losses, output = model.train_state, model.history["loss"], model.architecture.output
         total = self._before + self._steps
-        decays = model.drew_weights and not self._streams
-        if decays and output in ("softmax", "sigmoid"):
+        if self._decays and output in ("softmax", "sigmoid"):
             strength = CLASSIFIER_DECAY / self._rows**0.5
-        elif decays and output == "identity" and len(losses) > 1 and losses[0] > 0:
+        elif self._decays and output == "identity" and len(losses) > 1 and losses[0] > 0:
             remaining = min(max(losses[-1] / losses[0], 0), 1)
             strength = REGRESSION_DECAY * remaining if state.steps >= UNDECAYED_SHARE * total else 0
         decay = min(MOST_WEIGHT_DECAY, strength / (state.optimizer.lr * total))

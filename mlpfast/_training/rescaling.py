@@ -12,10 +12,20 @@ from .._model import Model
 
 def _may_scale(model: Model, layer: int) -> bool:
     """Weights that the user gave act on data as it is, so the side of such a layer gets no scaling."""
-    wanted = model.standardize
-    return not model.schema.fitted and (
-        model.architecture.is_scalable(layer) and model.is_as_drawn(layer) if wanted is None else wanted
-    )
+    wanted, is_scalable = model.standardize, model.architecture.is_scalable(layer)
+    if wanted is None:
+        wanted = is_scalable and model.is_as_drawn(layer)
+    return not model.schema.fitted and wanted and (is_scalable or layer == 0)
+
+
+def deferred(model: Model, schema: Schema) -> Schema:
+    """For training that judges no scaling: data that outgrows order one still gets one from a later fit."""
+    shape = model.architecture
+    if not schema.input_drift and _may_scale(model, 0):
+        schema = replace(schema, input_drift=_data.Drift(*np.zeros((2, shape.inputs))))
+    if not schema.target_drift and shape.output == "identity" and _may_scale(model, -1):
+        schema = replace(schema, target_drift=_data.Drift(*np.zeros((2, shape.outputs))))
+    return schema
 
 
 def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
@@ -73,7 +83,7 @@ def _scale_targets(model: Model, schema: Schema, data: Dataset) -> Schema:
     summary = _data.Summary.of(y, data.rows, engine)
     if drift:
         new, drift = _data.later_scaling(y, data.rows, summary, old, drift)
-        if new and new is not old and model.architecture.is_scalable(-1):
+        if new and new is not old:
             _follow_targets(model, old, new)
     else:
         new, drift = _data.first_scaling(y, data.rows, summary, model.standardize is True)
@@ -85,10 +95,12 @@ def rescale(model: Model, schema: Schema, data: Dataset, held_out: Dataset | Non
     schema = _scale_inputs(model, schema, data)
     if held_out and schema.input_drift:
         held_out.outlier_weights = _data.outlier_weights(held_out.x, model.engine, schema.input_scaling)
-    output = model.architecture.output if data.targets.given is None else None
-    if output == "identity":
+    output = model.architecture.output
+    if data.targets.given is not None:
+        schema = deferred(model, schema)
+    elif output == "identity":
         schema = _scale_targets(model, schema, data)
-    elif output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1) and model.biases:
+    elif output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1):
         model.biases[-1] += _data.far_log_means(data.pick(data.targets.values))
     if schema is not model.schema:
         model.set_schema(schema)

@@ -8,8 +8,10 @@ from .. import _engine
 from .._checks import Array, flag, require_finite
 from .._model import Model
 from .._settings import Adam, Optimizer, check_optimizer
+from .failures import DivergenceError
 from .gradients import Gradients, buffer_of
 from .objective import Objective, checked_rows
+from .rescaling import deferred
 
 _ONE_RATE = np.zeros(1)
 
@@ -40,7 +42,7 @@ class Tape:
         model.engine.end_reading(self._token)
         gradients = Gradients.in_buffer(model, gradient)
         if by_inputs is not None:
-            gradients.inputs = by_inputs[0] if x.single else by_inputs
+            gradients.inputs = by_inputs.reshape(x.values.shape[x.single :])
         return gradients
 
     def _run(self, rows: Array, derivative: Array, gradient: Array, by_inputs: Array | None) -> None:
@@ -61,6 +63,7 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
     gradient = buffer_of(gradients, model)
     with model.writing():
         before = model.train_state
+        schema = model.schema if before.steps else deferred(model, model.schema)
         model.use_optimizer(optimizer := optimizer or (Adam() if before.default_recipe else before.optimizer))
         state = model.train_state
         rule = _engine.Optimizer(
@@ -71,5 +74,10 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
             for name, arrays in model.views(gradient).items():
                 for layer, values in enumerate(arrays):
                     require_finite(f"gradients.{name}[{layer}]", values)
-            raise ValueError(f"the gradient's length overflows {model.architecture.dtype}")
+            raise DivergenceError(
+                f"a step at a learning rate of {optimizer.lr:g} would overflow {model.architecture.dtype}, "
+                "so it was not taken. Try a lower rate or a clip_norm"
+            )
+        if schema is not model.schema:
+            model.set_schema(schema)
         state.steps, state.optimizer_steps, state.default_recipe = state.steps + 1, rule.steps, False

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mlpfast import MLP, SGD, Adam, Quantile
+from mlpfast import MLP, SGD, Adam, DivergenceError, Quantile
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(200, 5)), RANDOM.normal(size=(200, 3))
@@ -51,7 +51,7 @@ def test_a_function_gets_y_as_it_was_given():
 
     net = network(output="softmax").fit(X, y, loss=loss, epochs=1, validation=0.1)
     assert sorted(seen) == sorted(y)
-    assert net.classes.tolist() == [0, 1, 2]
+    assert net.fit(X, np.resize(list("abc"), 200), epochs=1).classes.tolist() == ["a", "b", "c"]
     assert network().fit(X, 1e4 * Y, loss=squared, epochs=1).target_scaling is None
 
 
@@ -81,7 +81,7 @@ def test_own_steps_equal_a_fit():
             tape.backward(squared(tape.outputs, y)[1])
             for tape, y in zip(tapes, (Y[:80], Y[80:]), strict=True)
         )
-        own.apply(sum(parts) * (1 / 200), optimizer)
+        own.apply(sum(parts) / 200, optimizer)
     assert_allclose(own.predict(X), fitted.predict(X), atol=1e-9)
 
 
@@ -167,3 +167,41 @@ def test_lazy_adam_moves_only_the_columns_in_each_batch(threads, hidden):
             )
     assert_allclose(lazy.weights[0], oracle.weights[0], atol=1e-9)
     assert_allclose(lazy.predict(x), oracle.predict(x), atol=1e-9)
+
+
+SMOOTH = np.c_[X[:, 0] * X[:, 1], X[:, 2:4]]
+
+
+def test_a_function_goes_on_from_a_fit_that_scaled_the_targets():
+    y = 1000 + 100 * SMOOTH
+    assert network().fit(X, y).fit(X, y, loss=squared).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize(
+    "prepared",
+    [
+        lambda net: net.partial_fit(X, SMOOTH, loss=squared),
+        lambda net: net.apply(net.gradients(X, SMOOTH), Adam(0.01)),
+        lambda net: net[:],
+        lambda net: net.fit(X, SMOOTH, epochs=1)[:],
+        lambda net: network(seed=3).copy_from(net),
+    ],
+)
+def test_a_later_fit_still_scales_large_targets(prepared):
+    y = 1000 + 100 * SMOOTH
+    assert prepared(network()).fit(X, y).score(X, y) > 0.98
+
+
+def test_a_constant_in_the_loss_changes_nothing():
+    plain, raised = (
+        network().fit(X, Y, loss=lambda z, y, c=c: (squared(z, y)[0] + c, squared(z, y)[1]), epochs=9)
+        for c in (0, 10)
+    )
+    assert_array_equal(plain.predict(X), raised.predict(X))
+
+
+def test_a_step_that_would_overflow_is_not_taken():
+    net = network(dtype="float32")
+    with pytest.raises(DivergenceError, match="rate of 1e"):
+        net.apply(net.forward(X).backward(Y), SGD(1e38))
+    assert_array_equal(net.predict(X), network(dtype="float32").predict(X))
