@@ -24,8 +24,9 @@ typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT }
     EACH(MLP_LEAKY_RELU)                                                                                     \
     EACH(MLP_TANH)                                                                                           \
     EACH(MLP_SIGMOID)                                                                                        \
-    EACH(MLP_GELU) EACH(MLP_SILU) EACH(MLP_ELU) EACH(MLP_SOFTPLUS) EACH(MLP_MISH) EACH(MLP_SINE)             \
-        EACH(MLP_GELU_TANH) EACH(MLP_CLIP)
+    EACH(MLP_GELU)                                                                                           \
+    EACH(MLP_SILU)                                                                                           \
+    EACH(MLP_ELU) EACH(MLP_SOFTPLUS) EACH(MLP_MISH) EACH(MLP_SINE) EACH(MLP_GELU_TANH) EACH(MLP_CLIP)
 #define MLP_ENUMERATOR(name) name,
 #define MLP_SPELLING(name) #name " "
 typedef enum { MLP_ACTIVATIONS(MLP_ENUMERATOR) } mlp_activation;

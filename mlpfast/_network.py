@@ -435,15 +435,19 @@ class MLP:
         vars(self).update(state, _model=_io.from_state(*state["_model"]))
 
     @classmethod
-    def from_torch(cls, module: Any, *, output: str | None = None, **options: Any) -> Self:
-        """A copy of a `torch.nn.Sequential` as it computes in `eval()` mode.
+    def from_torch(
+        cls, module: Any, *, inputs: Any = None, keep: Any = None, output: str | None = None, **options: Any
+    ) -> Self:
+        """A copy of a `torch.nn.Module`, as its `forward` computes in `eval()` mode.
 
+        `inputs` is an example's width or shape, if no `Linear` tells it. Several results are joined in order;
+        `keep` chooses one or a list of them, by position or by a dict's key.
         Raw logits import as output="identity", so `predict` returns them; output="softmax" adds one on top.
         `options` are the constructor's classes, dtype, seed, threads and backend.
         """
         from ._io import from_torch
 
-        return cls._holding(from_torch.read(module).build(output, **options))
+        return cls._holding(from_torch.read(module, inputs, keep).build(output, **options))
 
     @classmethod
     def from_sklearn(cls, model: Any, *, output: str | None = None, **options: Any) -> Self:
@@ -453,11 +457,14 @@ class MLP:
         return cls._holding(from_sklearn.read(model).build(output, **options))
 
     @classmethod
-    def from_onnx(cls, path: Any, *, output: str | None = None, **options: Any) -> Self:
-        """The MLP in an ONNX file or `onnx.ModelProto`. See `from_torch` for the options."""
+    def from_onnx(cls, path: Any, *, keep: Any = None, output: str | None = None, **options: Any) -> Self:
+        """The MLP in an ONNX file or `onnx.ModelProto`. See `from_torch` for the options.
+
+        Several outputs are joined in order; `keep` chooses one or a list of them, by name.
+        """
         from ._io import onnx
 
-        return cls._holding(onnx.read(path).build(output, **options))
+        return cls._holding(onnx.read(path, keep).build(output, **options))
 
     def to_onnx(self, path: "FilePath", *, input_dtype: Any = None) -> None:
         """Write a graph from "X" to "output": a classifier's `predict_proba`, or else `predict`.

@@ -1,14 +1,15 @@
 """A fitted `MLPClassifier` or `MLPRegressor`, scikit-learn's or ours, with any scalers before it."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._checks import mismatch
 from .._extras import needs_extra
-from .chain import Chain, importing, plain_kind
+from .graph import Flow, Network, importing
 
 with needs_extra("sklearn"):
     from sklearn import neural_network, preprocessing
@@ -34,6 +35,16 @@ _SCALERS: dict[type, Callable[[Any], tuple[Any, Any, Any]]] = {
 }
 
 
+def _plain_kind(value: object, kinds: Iterable[type]) -> type | None:
+    """Which of `kinds` the value is; None also if it replaces a method that computes its result."""
+    for owner in (value, *type(value).__mro__):
+        if any(owner is kind for kind in kinds):
+            return owner if isinstance(owner, type) else None
+        if any(method in getattr(owner, "__dict__", ()) for method in _METHODS):
+            break
+    return None
+
+
 def _networks() -> list[type]:
     # One of ours can only exist if its module has been imported.
     modules = filter(None, (neural_network, sys.modules.get("mlpfast.sklearn")))
@@ -41,7 +52,7 @@ def _networks() -> list[type]:
 
 
 def _steps(model: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    if plain_kind(model, [Pipeline], _METHODS):
+    if _plain_kind(model, [Pipeline]):
         for name, step in model.steps:
             if step is not None and step != "passthrough":
                 yield from _steps(step, (*path, name))
@@ -50,39 +61,50 @@ def _steps(model: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
         yield f"{place} ({type(model).__name__})", model
 
 
-def _add_scaler(chain: Chain, scaler: Any) -> None:
-    kind = plain_kind(scaler, _SCALERS, _METHODS)
+def _reading(x: Flow | None, width: int, name: str) -> Flow:
+    """The first step tells the width of the input."""
+    if x and x.width != width:
+        raise ValueError(f"it takes {width} values, but the step before it gives {x.width}")
+    return replace(x or Flow.input([width]), node=name)
+
+
+def _scaled(x: Flow | None, name: str, scaler: Any) -> Flow:
+    kind = _plain_kind(scaler, _SCALERS)
     if kind is None:
         raise ValueError(f"a step before the network must be a {', '.join(k.__name__ for k in _SCALERS)}")
     check_is_fitted(scaler)
     if getattr(scaler, "clip", False):
         raise ValueError("clip=True is not a scaling")
-    chain.affine(scaler.n_features_in_, *_SCALERS[kind](scaler))
+    numbers = (np.asarray(part, np.float64) for part in _SCALERS[kind](scaler))
+    return _reading(x, scaler.n_features_in_, name).affine(*numbers)
 
 
-def _add_network(chain: Chain, network: Any) -> None:
-    if plain_kind(network, _networks(), _METHODS) is None:
+def _network(x: Flow | None, name: str, network: Any) -> Network:
+    if _plain_kind(network, _networks()) is None:
         raise ValueError("from_sklearn takes an MLPClassifier or MLPRegressor, alone or last in a Pipeline")
     check_is_fitted(network, "coefs_")
+    x = _reading(x, len(network.coefs_[0]), name)
     activations = [network.activation] * (len(network.coefs_) - 1) + [network.out_activation_]
     for weights, biases, activation in zip(network.coefs_, network.intercepts_, activations, strict=True):
-        chain.linear(np.asarray(weights).T, biases)
-        chain.activate("sigmoid" if activation == "logistic" else activation)
-    is_multilabel = chain.ending == "sigmoid" and len(network.intercepts_[-1]) > 1
-    if hasattr(network, "classes_") and not is_multilabel:
-        if len(network.classes_) < 2:
-            raise ValueError("it was fitted on one class only")
-        chain.classes = network.classes_
+        x = x.linear(np.asarray(weights).T, np.asarray(biases, np.float64))
+        x = x.activate("sigmoid" if activation == "logistic" else activation)
+    is_multilabel = x.step.applies("sigmoid") and x.width > 1
+    classes = None if is_multilabel else getattr(network, "classes_", None)
+    if classes is not None and len(classes) < 2:
+        raise ValueError("it was fitted on one class only")
+    return Network([x], classes)
 
 
-def read(model: object) -> Chain:
+def read(model: object) -> Network:
     steps = list(_steps(model, ()))
     if not (steps and hasattr(model, "fit")) or isinstance(model, type):
         raise TypeError(mismatch("model", "a fitted MLPClassifier, MLPRegressor or Pipeline", model))
-    chain = Chain()
-    for number, (name, step) in enumerate(steps, start=1):
+    x = None
+    for name, scaler in steps[:-1]:
         with importing(name):
-            (_add_network if number == len(steps) else _add_scaler)(chain, step)
+            x = _scaled(x, name, scaler)
+    with importing(steps[-1][0]):
+        network = _network(x, *steps[-1])
     if (names := getattr(steps[0][1], "feature_names_in_", None)) is not None:
-        chain.columns = tuple(map(str, names))
-    return chain
+        network.columns = tuple(map(str, names))
+    return network

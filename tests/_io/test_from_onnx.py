@@ -12,7 +12,7 @@ onnx = pytest.importorskip("onnx")
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(4, 4)).astype(np.float32)
-CONSTANTS = {"W": RANDOM.normal(size=(4, 4)), "b": RANDOM.normal(size=4), "by_row": np.ones((4, 1))}
+CONSTANTS = {"W": RANDOM.normal(size=(4, 4)), "b": RANDOM.normal(size=4), "by_row": np.eye(4, 1)}
 
 
 def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
@@ -32,6 +32,9 @@ def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
         "y = Gemm<alpha = 0.5, beta = 3.0>(x, W, b)",
         "T = Transpose(W) z = MatMul(x, T) a = Tanh(z) y = Div(a, b)",
         "zero = Sub(b, b) m = Mul(x, zero) s = Add(m, b) y = MatMul(s, W)",
+        "z = MatMul(x, W) l, r = Split<axis = 1>(z) t = Tanh(l) y = Concat<axis = 1>(r, t)",
+        "z = MatMul(x, W) s = Selu<gamma = 2.0>(z) y = Sub(s, x)",
+        "z = MatMul(x, W) p = Sigmoid(z) t = Tanh(x) y = Add(p, t)",
     ],
 )
 def test_forms_match_onnx_runtime(body):
@@ -48,10 +51,16 @@ def test_a_label_from_logits_makes_a_classifier():
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("y = Softplus(z)", "Softplus"),
+        ("y = Softsign(z)", "Softsign"),
+        ("y = RandomNormalLike(z)", "RandomNormalLike"),
+        ("y = ReduceMean<axes = [0]>(z)", "ReduceMean.*axis 0"),
+        ("y = LayerNormalization<axis = 0>(z, b)", "LayerNormalization.*axis"),
+        ("y, rest = Split(z)", "Split.*rows of the batch"),
+        ("y = Concat<axis = 0>(z, z)", "Concat.*axis 0"),
+        ("g = Greater(z, b) y = Where(g, z, x)", "Where.*softplus"),
         ("y = Erf(z)", "Erf.*GELU"),
-        ("y = Mul(z, z)", "Mul.*neither SiLU"),
-        ("t = Tanh(z) y = Mul(z, t)", "Mul.*neither SiLU"),
+        ("y = Mul(z, z)", "Mul.*no SiLU"),
+        ("t = Tanh(z) y = Mul(z, t)", "Mul.*no SiLU"),
         ("y = Add(z, by_row)", "Add.*same for every example"),
         ("y = MatMul(W, z)", "MatMul.*first input"),
         ("y = Gemm<transA = 1>(z, W)", "Gemm.*transposes the batch"),
@@ -59,7 +68,7 @@ def test_a_label_from_logits_makes_a_classifier():
         ("y = Div(b, z)", "Div"),
         ("y = Cast<to = 10>(z)", "Cast.*FLOAT16"),
         ("s = Shape<end = 1>(z) f = Cast<to = 1>(s) y = Div(z, f)", "Div.*size of the batch"),
-        ("s = Softmax(z) y = Add(s, b)", "Add.*follows softmax"),
+        ("s = Softmax(z) y = Add(s, b)", "Softmax.*only end"),
         ("y = MatMul(z, nowhere)", "MatMul.*malformed"),
     ],
 )
@@ -68,11 +77,25 @@ def test_refusals_name_the_node(body, cause):
         MLP.from_onnx(graph(f"z = MatMul(x, W) {body}", inputs="float[4, 4] x"))
 
 
-def test_second_outputs_and_inputs_are_not_dropped():
-    with pytest.raises(ValueError, match=r"Relu.*second output"):
-        MLP.from_onnx(graph("z = MatMul(x, W) a = Relu(z) y = MatMul(a, W)", "float[n, 4] y, float[n, 4] a"))
-    with pytest.raises(ValueError, match="one input"):
-        MLP.from_onnx(graph("y = MatMul(x, W)", inputs="float[n, 4] x, float[n, 4] more"))
+def test_outputs_are_joined_in_order_or_kept_by_name():
+    body = "z = MatMul(x, W) a = Relu(z) y = MatMul(a, W) noise = RandomNormalLike(y) draw = Add(y, noise)"
+    model = graph(body, "float[n, 4] draw, float[n, 4] y, float[n, 4] a")
+    y, a = onnx_session(model.SerializeToString()).run(["y", "a"], {"x": X})
+    assert_matches(MLP.from_onnx(model, keep="y").predict(X), y)
+    assert_matches(MLP.from_onnx(model, keep=["a", "y"]).predict(X), np.c_[a, y])
+    assert_matches(MLP.from_onnx(graph(body, "float[n, 4] y, float[n, 4] a")).predict(X), np.c_[y, a])
+    with pytest.raises(ValueError, match=r"RandomNormalLike.*keep=.*'draw', 'y', 'a'"):
+        MLP.from_onnx(model)
+    with pytest.raises(ValueError, match=r"keep must be.*'draw', 'y', 'a'"):
+        MLP.from_onnx(model, keep="mean")
+
+
+def test_a_second_input_may_only_pass_through():
+    ports = "float[n, 4] y, float[n] state_out", "float[n] state, float[n, 4] x"
+    net = MLP.from_onnx(graph("y = MatMul(x, W) state_out = Identity(state)", *ports))
+    assert_matches(net.predict(X), X @ CONSTANTS["W"])
+    with pytest.raises(ValueError, match=r"Add.*one input"):
+        MLP.from_onnx(graph("z = MatMul(x, W) y = Add(z, more)", inputs="float[n, 4] x, float[n, 4] more"))
 
 
 def test_missing_side_file_is_named(tmp_path):

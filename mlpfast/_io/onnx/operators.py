@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..._checks import Array
-from ..._settings import LeakyReLU
-from .flow import Flow, both_classes, gated
+from ..._architecture import MOST_UNITS
+from ..._checks import Array, whole
+from ..._settings import ELU, LeakyReLU
+from ..graph import Flow, formulas
 
 Attributes = dict[str, Any]
+# Stands for a dynamic batch. It is a prime above any width, so no other size can be mistaken for it.
+ANY_ROWS = 2**31 - 1
 _MOST_JOINED = 1024  # constants are only joined to make shapes
 
 
@@ -31,6 +34,13 @@ def _arithmetic(function: np.ufunc) -> Callable[..., Array]:
         return np.asarray(function(first, second)).astype(first.dtype)
 
     return fold
+
+
+def _filled(attributes: Attributes, shape: Array) -> Array:
+    """One row stands for a dynamic batch. PyTorch adds such zeros to broadcast a distribution's mean."""
+    sizes = np.where(shape == ANY_ROWS, 1, shape).tolist()
+    whole("its size", math.prod(sizes), 0, MOST_UNITS)
+    return np.broadcast_to(attributes.get("value", np.float32(0)).reshape(()), sizes)
 
 
 def _join_constants(attributes: Attributes, *parts: Array) -> Array:
@@ -57,6 +67,7 @@ def _new_shape(attributes: Attributes, old: tuple[int, ...], new: Array) -> list
 
 ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Constant": _constant,
+    "ConstantOfShape": _filled,
     "Identity": lambda _, x: x,
     "Cast": lambda attributes, x: x.astype(helper.tensor_dtype_to_np_dtype(attributes["to"])),
     "Transpose": lambda attributes, x: x.transpose(attributes.get("perm")),
@@ -66,6 +77,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Gather": _pick_constants,
     "Concat": _join_constants,
     "Sqrt": lambda _, x: np.sqrt(x),
+    "Exp": lambda _, x: np.exp(x),
     "Add": _arithmetic(np.add),
     "Sub": _arithmetic(np.subtract),
     "Mul": _arithmetic(np.multiply),
@@ -75,7 +87,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 
 def _operands(x: Any, *constants: Any) -> None:
     if not isinstance(x, Flow) or any(isinstance(value, Flow) for value in constants):
-        raise ValueError("only its first input may depend on the network's input: a network is one chain")
+        raise ValueError("only its first input may depend on the network's input")
 
 
 def _matmul(_: Attributes, x: Flow, weights: Array) -> Flow:
@@ -92,41 +104,22 @@ def _gemm(attributes: Attributes, x: Flow, weights: Array, biases: Array | None 
     return z.affine(scale=attributes.get("alpha", 1.0), shift=shift)
 
 
-def _add(_: Attributes, first: Any, second: Any) -> Flow:
-    x, constant = (first, second) if isinstance(first, Flow) else (second, first)
-    _operands(x, constant)
-    return Flow.affine(x, shift=x.by_column(constant))
-
-
-def _subtract(_: Attributes, first: Any, second: Any) -> Flow:
-    x, constant = (first, second) if isinstance(first, Flow) else (second, first)
-    _operands(x, constant)
-    return Flow.affine(x, offset=x.by_column(constant), scale=1.0 if x is first else -1.0)
-
-
-def _multiply(_: Attributes, first: Any, second: Any) -> Flow:
-    x, other = (first, second) if isinstance(first, Flow) else (second, first)
-    return gated(x, other) if isinstance(other, Flow) else Flow.affine(x, scale=x.by_column(other))
-
-
-def _divide(_: Attributes, x: Flow, constant: Array) -> Flow:
-    _operands(x, constant)
-    return x.affine(scale=1 / x.by_column(constant))
-
-
 def _batch_norm(attributes: Attributes, x: Flow, *constants: Array) -> Flow:
     _operands(x, *constants)
     if attributes.get("training_mode"):
         raise ValueError("it uses each batch's own statistics; export the model in eval() mode")
-    gain, bias, mean, variance = (
-        x.by_column(constant.reshape(-1, *[1] * (len(x.shape) - 2))) for constant in constants
-    )
-    return x.affine(mean, gain / np.sqrt(variance + attributes.get("epsilon", 1e-5)), bias)
+    gain, bias, mean, variance = constants
+    return x.batch_norm(gain, bias, mean, variance, attributes.get("epsilon", 1e-5))
+
+
+def _layer_norm(attributes: Attributes, x: Flow, gain: Array, bias: Array | None = None) -> Flow:
+    _operands(x, gain, bias)
+    epsilon = attributes.get("epsilon", 1e-5)
+    return x.layer_norm(attributes.get("axis", -1), gain, 0.0 if bias is None else bias, epsilon)
 
 
 def _scaler(attributes: Attributes, x: Flow) -> Flow:
-    offset, scale = np.array(attributes.get("offset", 0.0)), np.array(attributes.get("scale", 1.0))
-    return x.affine(x.by_column(offset), x.by_column(scale))
+    return x.affine(attributes.get("offset", 0.0), attributes.get("scale", 1.0))
 
 
 def _cast_label(attributes: Attributes, x: Flow) -> Flow:
@@ -174,38 +167,68 @@ def _changing_axes(operator: str) -> Callable[..., Flow]:
 
 
 def _activation(name: str) -> Callable[..., Flow]:
-    return lambda _, x: Flow.then(x, "activate", name)
+    return lambda _, x: Flow.activate(x, name)
+
+
+def _plain(function: Callable[..., Flow]) -> Callable[..., Flow]:
+    """For an operator without attributes."""
+    return lambda _, *inputs: function(*inputs)
 
 
 def _gelu(attributes: Attributes, x: Flow) -> Flow:
-    if attributes.get("approximate", b"none") != b"none":
-        raise ValueError("it is the tanh approximation, and mlpfast's GELU is the erf form")
-    return x.then("activate", "gelu")
+    return x.activate({b"none": "gelu", b"tanh": "gelu_tanh"}[attributes.get("approximate", b"none")])
 
 
-def _prelu(_: Attributes, x: Flow, slopes: Array) -> Flow:
-    _operands(x, slopes)
-    if slopes.min() != slopes.max():
-        raise ValueError("its units have different slopes")
-    return x.then("activate", LeakyReLU(float(slopes.min())))
+def _clip(attributes: Attributes, x: Flow, low: Array | None = None, high: Array | None = None) -> Flow:
+    return formulas.clip(x, attributes.get("min", low), attributes.get("max", high))
+
+
+def _bound(side: str) -> Callable[..., Flow]:
+    def bound(_: Attributes, first: Any, second: Any) -> Flow:
+        x, limit = (first, second) if isinstance(first, Flow) else (second, first)
+        return formulas.clip(x, **{side: limit})
+
+    return bound
+
+
+def _slice(attributes: Attributes, x: Flow, *inputs: Array | None) -> Flow:
+    _operands(x, *inputs)
+    names = ("starts", "ends", "axes", "steps")  # attributes before opset 10
+    given = attributes | {name: v.tolist() for name, v in zip(names, inputs, strict=False) if v is not None}
+    count = len(given["starts"])
+    given = {"axes": range(count), "steps": [1] * count} | given
+    for start, end, axis, step in zip(*map(given.__getitem__, names), strict=True):
+        x = x.pick(axis, slice(start, end, step))
+    return x
+
+
+def _split(attributes: Attributes, x: Flow, sizes: Array | None = None) -> list[Flow]:
+    _operands(x, sizes)
+    axis, count = attributes.get("axis", 0), attributes["num_outputs"]
+    equal = [-(-x.shape[axis] // count)] * count
+    return x.split(axis, attributes.get("split", equal) if sizes is None else sizes.tolist())
+
+
+def _gather(attributes: Attributes, x: Flow, indices: Array) -> Flow:
+    _operands(x, indices)
+    return x.pick(attributes.get("axis", 0), indices)
+
+
+def _mean(attributes: Attributes, x: Flow, axes: Array | None = None) -> Flow:
+    _operands(x, axes)
+    return x.mean(_axes(attributes, axes), attributes.get("keepdims", 1))
 
 
 def _softmax(attributes: Attributes, x: Flow) -> Flow:
     # The default axis is 1 before opset 13 and the last from then on. They agree on a matrix.
     for axis in [attributes["axis"]] if "axis" in attributes else [min(1, len(x.shape) - 1), -1]:
         x.require_examples_along(axis)
-    return x.then("activate", "softmax")
-
-
-def _concat(attributes: Attributes, *parts: Any) -> Flow:
-    if len(parts) != 2 or not all(isinstance(part, Flow) for part in parts):
-        raise ValueError("it joins branches, and a network is one chain of layers")
-    return both_classes(parts[0], parts[1], attributes["axis"])
+    return x.activate("softmax")
 
 
 def _argmax(attributes: Attributes, x: Flow) -> Flow:
     x.require_examples_along(attributes.get("axis", 0))
-    last = next(step for step in x.step.history() if step.kind != "widen")
+    last = x.step.narrow
     if attributes.get("select_last_index") or last.applies("sigmoid") or last.applies("exp"):
         raise ValueError("mlpfast picks the first largest of a softmax or of logits, and nothing else")
     return replace(x, is_label=True)
@@ -238,13 +261,18 @@ ON_LABELS: dict[str, Callable[..., Flow]] = {
     "ai.onnx.ml.ArrayFeatureExtractor": _look_up,
 }
 
-ON_FLOWS: dict[str, Callable[..., Flow]] = {
+ON_FLOWS: dict[str, Callable[..., Flow | list[Flow]]] = {
     "MatMul": _matmul,
     "Gemm": _gemm,
-    "Add": _add,
-    "Sub": _subtract,
-    "Mul": _multiply,
-    "Div": _divide,
+    "Add": _plain(Flow.add),
+    "Sub": _plain(Flow.subtract),
+    "Mul": _plain(formulas.multiply),
+    "Div": _plain(formulas.divide),
+    "Pow": _plain(formulas.power),
+    "Sqrt": lambda _, x: formulas.power(x, 0.5),
+    "Reciprocal": lambda _, x: formulas.power(x, -1),
+    "ReduceMean": _mean,
+    "LayerNormalization": _layer_norm,
     "Neg": lambda _, x: x.affine(scale=-1.0),
     "BatchNormalization": _batch_norm,
     "ai.onnx.ml.Scaler": _scaler,
@@ -256,8 +284,19 @@ ON_FLOWS: dict[str, Callable[..., Flow]] = {
     "Squeeze": _changing_axes("Squeeze"),
     "Unsqueeze": _changing_axes("Unsqueeze"),
     "Relu": _activation("relu"),
-    "LeakyRelu": lambda attributes, x: x.then("activate", LeakyReLU(attributes.get("alpha", 0.01))),
-    "PRelu": _prelu,
+    "LeakyRelu": lambda attributes, x: x.activate(LeakyReLU(attributes.get("alpha", 0.01))),
+    "PRelu": _plain(formulas.prelu),
+    "Elu": lambda attributes, x: x.activate(ELU(attributes.get("alpha", 1.0))),
+    "Celu": lambda attributes, x: formulas.celu(x, attributes.get("alpha", 1.0)),
+    "Selu": lambda attributes, x: formulas.selu(x, **attributes),
+    "Softplus": _activation("softplus"),
+    "Greater": lambda _, x, threshold: x.then("above", x.by_column(threshold)),
+    "Where": _plain(formulas.where),
+    "Mish": _activation("mish"),
+    "Sin": _activation("sine"),
+    "Clip": _clip,
+    "Max": _bound("low"),
+    "Min": _bound("high"),
     "Tanh": _activation("tanh"),
     "Sigmoid": _activation("sigmoid"),
     "Gelu": _gelu,
@@ -265,7 +304,10 @@ ON_FLOWS: dict[str, Callable[..., Flow]] = {
     "Exp": _activation("exp"),
     "Softmax": _softmax,
     "LogSoftmax": _softmax,
-    "Concat": _concat,
+    "Concat": lambda attributes, *parts: Flow.join(parts, attributes["axis"]),
+    "Slice": _slice,
+    "Split": _split,
+    "Gather": _gather,
     "ArgMax": _argmax,
     "ai.onnx.ml.Binarizer": _binarizer,
     "ai.onnx.ml.ZipMap": _zipmap,

@@ -1,4 +1,4 @@
-"""An ONNX graph that is one chain of dense layers. The graph is read, never run."""
+"""An ONNX graph, translated node by node. The graph is read, never run."""
 
 import json
 import math
@@ -11,20 +11,17 @@ import numpy as np
 from ..._architecture import MOST_UNITS
 from ..._checks import Array
 from ..._extras import needs_extra
-from ..chain import Chain, importing
+from ..graph import Flow, Network, importing, kept
 from ..model_file import path_text
-from .flow import Flow, Step
 
 with needs_extra("onnx"):
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-    from .operators import ON_CONSTANTS, ON_FLOWS, ON_LABELS
+    from .operators import ANY_ROWS, ON_CONSTANTS, ON_FLOWS, ON_LABELS
 
 OLDEST_OPSET = 7  # broadcasting had other rules before
 MOST_NODES = 20_000
-# Stands for a dynamic batch. It is a prime above any width, so no other size can be mistaken for it.
-_ANY_ROWS = 2**31 - 1
 _MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError)
 
 
@@ -52,97 +49,78 @@ def _tensor(tensor: onnx.TensorProto) -> Array:
         raise ValueError(f"it is malformed ({error!r})") from None
 
 
-def _input(graph: onnx.GraphProto, constants: dict[str, Any]) -> tuple[str, Flow]:
-    inputs = [value for value in graph.input if value.name not in constants]
-    if len(inputs) != 1:
-        raise ValueError(f"it must have one input, got {reprlib.repr([value.name for value in inputs])}")
-    sizes = [axis.dim_value for axis in inputs[0].type.tensor_type.shape.dim]
+def _input(port: onnx.ValueInfoProto) -> Flow | ValueError:
+    sizes = [axis.dim_value for axis in port.type.tensor_type.shape.dim]
     example = sizes[1:] or sizes
     if not (example and min(example) > 0 and math.prod(example) <= MOST_UNITS):
-        raise ValueError(f"each example of its input must have a fixed shape of 1 to {MOST_UNITS:,} values")
-    start = Step(None, "the input", "input", tuple(example))
+        return ValueError(
+            f"cannot import the input {reprlib.repr(port.name)}: each example must have a fixed shape "
+            f"of 1 to {MOST_UNITS:,} values"
+        )
     if len(sizes) == 1:
-        return inputs[0].name, Flow(start, 1, tuple(sizes))
-    rows = sizes[0] if sizes[0] > 0 else _ANY_ROWS
-    return inputs[0].name, Flow(start, rows, (rows, *example))
+        return Flow.input(example).reshaped(example)
+    return Flow.input(example, sizes[0] if sizes[0] > 0 else ANY_ROWS)
 
 
-def _evaluate(node: onnx.NodeProto, name: str, values: dict[str, Any], from_shapes: set[str]) -> Any:
+def _picks_widths(shape: Array, axes: Array) -> bool:
+    """Whether these sizes of a shape are the same for any batch, like the one that `chunk` divides."""
+    return bool((axes % len(shape)).all() and (abs(shape[axes]) <= MOST_UNITS).all())
+
+
+def _evaluate(node: onnx.NodeProto, name: str, values: dict[str, Any], from_shapes: set[str]) -> list[Any]:
     operator = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     inputs: list[Any] = [values[key] if key else None for key in node.input]
+    if refused := [value for value in inputs if isinstance(value, ValueError)]:
+        return refused[:1] * len(node.output)
     attributes = {
         field.name: _tensor(field.t) if field.HasField("t") else onnx.helper.get_attribute_value(field)
         for field in node.attribute
     }
     flows = [value for value in inputs if isinstance(value, Flow)]
+    if operator == "Split":
+        attributes["num_outputs"] = len(node.output)
     if operator == "Shape" and not any(flow.is_label for flow in flows):
         from_shapes.add(node.output[0])
-        return np.array(inputs[0].shape[attributes.get("start") : attributes.get("end")], np.int64)
-    if from_shapes.intersection(node.input):
-        if not flows:
-            from_shapes.add(node.output[0])
-        elif operator != "Reshape":
+        return [np.array(inputs[0].shape[attributes.get("start") : attributes.get("end")], np.int64)]
+    if from_shapes.intersection(node.input) and operator != "ConstantOfShape":
+        if flows and operator != "Reshape":
             raise ValueError("it computes with the size of the batch")
+        if not (flows or (operator == "Gather" and _picks_widths(*inputs))):
+            from_shapes.add(node.output[0])
     table = ON_LABELS if any(flow.is_label for flow in flows) else ON_FLOWS if flows else ON_CONSTANTS
     if operator not in table or (operator == "BatchNormalization" and any(node.output[1:])):
         raise ValueError("mlpfast has no exact counterpart of this operator here")
     result = table[operator](
         attributes, *(replace(x, node=name) if isinstance(x, Flow) else x for x in inputs)
     )
-    return result if flows else np.asarray(result)
+    return result if isinstance(result, list) else [result if flows else np.asarray(result)]
 
 
-def _outputs(graph: onnx.GraphProto) -> list[Flow]:
+def _outputs(graph: onnx.GraphProto) -> dict[str, Any]:
+    """Each output that is more than a copy of an input: its value, or the refusal that it met."""
     values: dict[str, Any] = {}
     for tensor in graph.initializer:
         with importing(f"the constant {reprlib.repr(tensor.name)}"):
             values[tensor.name] = _tensor(tensor)
-    with importing("this graph"):
-        key, start = _input(graph, values)
-    values[key] = start
+    inputs = {port.name: _input(port) for port in graph.input if port.name not in values}
+    values |= inputs
     from_shapes: set[str] = set()
     for number, node in enumerate(graph.node):
         name = f"node {node.name[:200] or number!r} ({node.op_type[:80]})"
-        with importing(name):
-            try:
-                values[node.output[0]] = _evaluate(node, name, values, from_shapes)
-            except _MALFORMED as error:
-                raise ValueError(f"its inputs or attributes are malformed ({error!r})") from None
-    outputs: list[Any] = [values.get(value.name) for value in graph.output]
-    if not outputs or not all(isinstance(value, Flow) for value in outputs):
-        raise ValueError("cannot import this graph: every output must be computed from its input")
-    return outputs
-
-
-def _only_chain(outputs: list[Flow]) -> list[Step]:
-    """The steps from the input on. Several outputs can only be logits, probabilities and labels."""
-    steps = max((flow.step.history() for flow in outputs), key=len)
-    ends = 1 + (steps[0].kind == "both_classes")
-    ends += any(map(steps[ends - 1].applies, ("softmax", "sigmoid")))
-    for flow in outputs:
-        # The largest of the logits is the label under a softmax, but not under a sigmoid.
-        is_other_label = flow.is_label and flow.step is steps[0].before and steps[0].applies("sigmoid")
-        if flow.step not in steps[:ends] or is_other_label:
-            raise ValueError(f"cannot import {flow.step.node}: it is a second output, and a network has one")
-    if any(step.kind == "both_classes" for step in steps[1:]):
-        raise ValueError(f"cannot import {steps[0].node}: it comes after the probabilities of both classes")
-    return steps[::-1]
-
-
-def _replay(chain: Chain, step: Step) -> None:
-    match step.kind, step.values:
-        case "input", example if len(example) > 1:
-            chain.example_shape = example
-        case "linear", (weights,):
-            chain.linear(weights)
-        case "affine", (width, *parts):
-            chain.affine(width, *map(np.ravel, parts))
-        case "activate", (activation,):
-            chain.activate(activation)
-        case "widen", _:
-            chain.widen()
-        case "erf", _:
-            raise ValueError("it is not part of a GELU")
+        try:
+            with importing(name):
+                try:
+                    results = _evaluate(node, name, values, from_shapes)
+                except _MALFORMED as error:
+                    raise ValueError(f"its inputs or attributes are malformed ({error!r})") from None
+        except ValueError as refusal:
+            results = [refusal] * len(node.output)
+        values.update(zip(node.output, results, strict=False))
+    copies = set(inputs)
+    for node in graph.node:
+        if node.op_type == "Identity" and copies.issuperset(node.input):
+            copies.update(node.output)
+    return {port.name: values.get(port.name) for port in graph.output if port.name not in copies}
 
 
 def _names(model: onnx.ModelProto, key: str, kinds: set[type]) -> list[Any] | None:
@@ -160,7 +138,7 @@ def _names(model: onnx.ModelProto, key: str, kinds: set[type]) -> list[Any] | No
     return None
 
 
-def read(source: Any) -> Chain:
+def read(source: Any, keep: Any) -> Network:
     model = _load(source)
     if len(model.graph.node) > MOST_NODES:
         raise ValueError(
@@ -169,21 +147,9 @@ def read(source: Any) -> Chain:
     for opset in model.opset_import:
         if opset.domain in ("", "ai.onnx") and opset.version < OLDEST_OPSET:
             raise ValueError(f"cannot import opset {opset.version}; export with {OLDEST_OPSET} or later")
-    outputs = _outputs(model.graph)
-    steps, chain = _only_chain(outputs), Chain()
-    if not any(step.kind == "linear" for step in steps):
-        raise ValueError("cannot import this graph: it has no linear layer")
-    for step in steps:
-        with importing(step.node):
-            _replay(chain, step)
-    if chain.ending == "identity" and any(flow.is_label for flow in outputs):
-        chain.activate("softmax")  # which picks the same label
-    named = [flow.classes for flow in outputs if flow.classes is not None]
-    is_multilabel = steps[-1].applies("sigmoid") and outputs[0].width > 1
-    if named and not is_multilabel:
-        chain.classes = named[0]
-    else:
-        chain.classes = _names(model, "mlpfast.classes", {str, int, float, bool})
+    outputs = kept(_outputs(model.graph), keep)
+    is_multilabel = any(flow.step.applies("sigmoid") and flow.width > 1 for flow in outputs)
+    named = [flow.classes for flow in outputs if flow.classes is not None and not is_multilabel]
+    classes = named[0] if named else _names(model, "mlpfast.classes", {str, int, float, bool})
     columns = _names(model, "mlpfast.columns", {str, int})
-    chain.columns = None if columns is None else tuple(columns)
-    return chain
+    return Network(outputs, classes, None if columns is None else tuple(columns))
