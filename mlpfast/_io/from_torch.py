@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import operator
 import warnings
 from collections.abc import Callable, Iterator
@@ -85,7 +86,7 @@ _OPERATORS: dict[str, Callable[..., Flow]] = {
     "linear": Flow.linear,
     **dict.fromkeys(("matmul", "mm"), lambda x, weights: x.linear(weights.T)),
     "addmm": lambda b, x, weights, beta, alpha: _times(x.linear(weights.T), alpha).affine(shift=b * beta),
-    "add": lambda x, other, alpha: Flow.add(_real(x), _times(other, alpha)),
+    "add": lambda x, other, alpha: formulas.add(_real(x), _times(other, alpha)),
     "sub": lambda x, other, alpha: Flow.subtract(_real(x), _times(other, alpha)),
     "rsub": lambda x, other, alpha: Flow.subtract(_real(other), _times(x, alpha)),
     "mul": lambda x, other: formulas.multiply(_real(x), _real(other)),
@@ -241,6 +242,8 @@ def _evaluating(module: nn.Module) -> Iterator[nn.Module]:
         module = copy.deepcopy(module)
     modes = {part: part.training for part in module.modules()}
     validates = torch.distributions.Distribution._validate_args
+    log = logging.getLogger("torch._subclasses.fake_tensor")  # prints a traceback for each wrong width
+    was_silent, log.disabled = log.disabled, True
     try:
         for part in modes:
             part.training = False
@@ -248,6 +251,7 @@ def _evaluating(module: nn.Module) -> Iterator[nn.Module]:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             yield module
     finally:
+        log.disabled = was_silent
         torch.distributions.Distribution.set_default_validate_args(validates)
         for part, mode in modes.items():
             part.training = mode

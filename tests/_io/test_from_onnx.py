@@ -13,6 +13,7 @@ onnx = pytest.importorskip("onnx")
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(4, 4)).astype(np.float32)
 CONSTANTS = {"W": RANDOM.normal(size=(4, 4)), "b": RANDOM.normal(size=4), "by_row": np.eye(4, 1)}
+CONSTANTS |= {"nought": np.zeros(()), "one": np.ones(())}
 
 
 def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
@@ -35,6 +36,10 @@ def graph(body, outputs="float[n, 4] y", inputs="float[n, 4] x"):
         "z = MatMul(x, W) l, r = Split<axis = 1>(z) t = Tanh(l) y = Concat<axis = 1>(r, t)",
         "z = MatMul(x, W) s = Selu<gamma = 2.0>(z) y = Sub(s, x)",
         "z = MatMul(x, W) p = Sigmoid(z) t = Tanh(x) y = Add(p, t)",
+        "z = MatMul(x, W) m = Min(z, nought) e = Exp(m) d = Sub(e, one) r = Relu(z) y = Add(r, d)",
+        "z = MatMul(x, W) a = Abs(z) m = Neg(a) e = Exp(m) s = Add(e, one) "
+        "l = Log(s) r = Relu(z) y = Add(r, l)",
+        "z = MatMul(x, W) m = Neg(one) a = Max(z, m) y = Min(one, a)",
     ],
 )
 def test_forms_match_onnx_runtime(body):

@@ -32,7 +32,7 @@ class Step:
     """A node of the graph. Its `fork` is its dominator: the last step that every path to it goes through.
 
     The kinds are input, linear, affine, activate, norm, dropout, pick, mean, add, join and widen (to
-    float64), and erf, power, product and above, which only have a meaning as parts of a formula.
+    float64), and erf, abs, log, power, product and above, which only mean something in a formula.
     """
 
     def __init__(self, kind: str, node: str, width: int, sources: Sequence["Step"], *values: Any) -> None:
@@ -49,7 +49,7 @@ class Step:
             step = step.fork
         return step
 
-    def applies(self, activation: str) -> bool:
+    def applies(self, activation: Activation) -> bool:
         return self.kind == "activate" and self.values[0] == activation
 
 
@@ -191,11 +191,6 @@ class Flow:
         if self.shape != other.shape and not (spreads and narrow.example and wide.example):
             raise ValueError(f"it combines values of shapes {self.example} and {other.example}")
         return self.then(kind, shape=wide.shape, others=[other])
-
-    @staticmethod
-    def add(first: Any, second: Any) -> "Flow":
-        x, other = (first, second) if isinstance(first, Flow) else (second, first)
-        return Flow.combined(x, "add", other) if isinstance(other, Flow) else Flow.affine(x, shift=other)
 
     @staticmethod
     def subtract(first: Any, second: Any) -> "Flow":

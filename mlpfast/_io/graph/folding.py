@@ -85,6 +85,8 @@ def _rewritten(first: Part, second: Part) -> list[Part] | None:
         case Pick(), LayerNorm() if first.is_permutation:
             back = np.argsort(first.columns)
             return [replace(second, gain=second.gain[back], bias=second.bias[back]), first]
+        case Clip(), Clip() if (low := max(first.low, second.low)) < (high := min(first.high, second.high)):
+            return [Clip(low, high)]
         case Affine() | Pick(), Dropout():  # which has no part in prediction
             return [second, first]
         case Pick(), _ if first.columns.ndim == 1 and isinstance(second, ELEMENTWISE):

@@ -1,7 +1,9 @@
 """Functions that a source spells differently: in several steps where we have one, or the other way round."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -118,16 +120,40 @@ def _normalised(x: Flow, centred: Step, factor: Step) -> Flow | None:
     return None
 
 
+def _rectified(x: Flow, positive: Step, rest: Step) -> Flow | None:
+    """ELU is `relu(x) + alpha * (exp(min(x, 0)) - 1)`, and softplus `relu(x) + log(1 + exp(-abs(x)))`."""
+    if not (positive.applies("relu") and positive.fork is x.step):
+        return None
+    curve, gain, bias = _peeled(rest)
+    if curve.applies("exp") and gain == -bias > 0:
+        is_negative_part = curve.fork.applies(Clip(-_UNBOUNDED, 0)) and curve.fork.fork is x.step
+        return x.activate(ELU(gain)) if is_negative_part else None
+    small, *line = _peeled(rest.fork)
+    size, *flip = _peeled(small.fork)
+    is_log = rest.kind == "log" and small.applies("exp") and (line, flip) == ([1, 1], [-1, 0])
+    return x.activate("softplus") if is_log and size.kind == "abs" and size.fork is x.step else None
+
+
+def _recognised(x: Flow, kind: str, other: Flow, *formulas: Callable[[Flow, Step, Step], Any]) -> Flow:
+    """Two values combined: as one of the formulas of the step where they part, if they are one."""
+    combined = x.combined(kind, other)
+    fork = replace(combined, step=combined.step.fork)
+    found = (formula(fork, *pair) for formula in formulas for pair in permutations((x.step, other.step)))
+    return next(filter(None, found), combined)
+
+
+def add(first: Any, second: Any) -> Flow:
+    x, other = (first, second) if isinstance(first, Flow) else (second, first)
+    return (
+        _recognised(x, "add", other, _rectified) if isinstance(other, Flow) else Flow.affine(x, shift=other)
+    )
+
+
 def multiply(first: Any, second: Any) -> Flow:
     x, other = (first, second) if isinstance(first, Flow) else (second, first)
-    if not isinstance(other, Flow):
-        return Flow.affine(x, scale=other)
-    product = Flow.combined(x, "product", other)
-    fork = replace(product, step=product.step.fork)
-    for one, two in (x.step, other.step), (other.step, x.step):
-        if found := _gated(fork, one, two) or _normalised(fork, one, two):
-            return found
-    return product
+    if isinstance(other, Flow):
+        return _recognised(x, "product", other, _gated, _normalised)
+    return Flow.affine(x, scale=other)
 
 
 def divide(first: Any, second: Any) -> Flow:

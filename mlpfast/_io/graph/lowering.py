@@ -12,7 +12,7 @@ _REFUSALS = {
     "erf": "it is not part of a GELU",
     "power": "it is not part of a layer norm or a GELU",
     "product": "it multiplies two branches that form no SiLU, Mish, GELU or layer norm",
-    "above": "it is not part of a softplus",
+    **dict.fromkeys(("above", "abs", "log"), "it is not part of a softplus"),
 }
 
 

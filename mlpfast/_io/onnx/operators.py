@@ -78,6 +78,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Concat": _join_constants,
     "Sqrt": lambda _, x: np.sqrt(x),
     "Exp": lambda _, x: np.exp(x),
+    "Neg": lambda _, x: -x,
     "Add": _arithmetic(np.add),
     "Sub": _arithmetic(np.subtract),
     "Mul": _arithmetic(np.multiply),
@@ -209,6 +210,13 @@ def _split(attributes: Attributes, x: Flow, sizes: Array | None = None) -> list[
     return x.split(axis, attributes.get("split", equal) if sizes is None else sizes.tolist())
 
 
+def _expand(_: Attributes, x: Flow, shape: Array) -> Flow:
+    _operands(x, shape)
+    if np.broadcast_shapes(x.shape, tuple(shape)) != x.shape:
+        raise ValueError("it repeats values")
+    return x
+
+
 def _gather(attributes: Attributes, x: Flow, indices: Array) -> Flow:
     _operands(x, indices)
     return x.pick(attributes.get("axis", 0), indices)
@@ -264,7 +272,7 @@ ON_LABELS: dict[str, Callable[..., Flow]] = {
 ON_FLOWS: dict[str, Callable[..., Flow | list[Flow]]] = {
     "MatMul": _matmul,
     "Gemm": _gemm,
-    "Add": _plain(Flow.add),
+    "Add": _plain(formulas.add),
     "Sub": _plain(Flow.subtract),
     "Mul": _plain(formulas.multiply),
     "Div": _plain(formulas.divide),
@@ -281,6 +289,7 @@ ON_FLOWS: dict[str, Callable[..., Flow | list[Flow]]] = {
     "Dropout": _dropout,
     "Flatten": _flatten,
     "Reshape": _reshape,
+    "Expand": _expand,
     "Squeeze": _changing_axes("Squeeze"),
     "Unsqueeze": _changing_axes("Unsqueeze"),
     "Relu": _activation("relu"),
@@ -301,6 +310,8 @@ ON_FLOWS: dict[str, Callable[..., Flow | list[Flow]]] = {
     "Sigmoid": _activation("sigmoid"),
     "Gelu": _gelu,
     "Erf": lambda _, x: x.then("erf"),
+    "Abs": lambda _, x: x.then("abs"),
+    "Log": lambda _, x: x.then("log"),
     "Exp": _activation("exp"),
     "Softmax": _softmax,
     "LogSoftmax": _softmax,

@@ -83,7 +83,7 @@ def _evaluate(node: onnx.NodeProto, name: str, values: dict[str, Any], from_shap
         from_shapes.add(node.output[0])
         return [np.array(inputs[0].shape[attributes.get("start") : attributes.get("end")], np.int64)]
     if from_shapes.intersection(node.input) and operator != "ConstantOfShape":
-        if flows and operator != "Reshape":
+        if flows and operator not in ("Reshape", "Expand"):
             raise ValueError("it computes with the size of the batch")
         if not (flows or (operator == "Gather" and _picks_widths(*inputs))):
             from_shapes.add(node.output[0])
