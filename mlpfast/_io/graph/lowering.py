@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._architecture import MOST_NESTING, MOST_OPS
+from ..._ops import MOST_NESTING, MOST_OPS
 from ...layers import Concat, Dense, Dropout, LayerNorm, Residual
 from .flow import Step, importing
 from .folding import ELEMENTWISE, Affine, Part, Pick, dense, folded
