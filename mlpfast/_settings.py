@@ -158,12 +158,12 @@ class Huber:
         check_fields(self, delta=positive)
 
 
-def _quantiles(name: str, value: object) -> float | tuple[float, ...]:
+def _quantiles(name: str, value: Any) -> float | tuple[float, ...]:
     def one(q: object) -> float:
         return number(name, q, "between 0 and 1", lambda q: 0 < q < 1)
 
-    several = isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1 and len(value)
-    return tuple(map(one, np.array(value, object))) if several else one(value)
+    several = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return tuple(map(one, value)) if several and len(value) else one(value)
 
 
 @dataclass(frozen=True)

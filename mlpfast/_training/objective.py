@@ -10,7 +10,7 @@ from .. import _engine
 from .._checks import Array, choice, fraction, mismatch
 from .._data import Dataset, Inputs, dense_matrix, real_array
 from .._model import Model
-from .._settings import Huber, Loss, LossFunction, Quantile
+from .._settings import Cosine, Huber, Loss, LossFunction, Quantile
 from .failures import require_finite_losses
 
 # The first of each is the default.
@@ -38,7 +38,7 @@ class Objective:
         """The mean over rows and, but for softmax, over outputs."""
         output = model.architecture.output
         outputs = model.architecture.outputs
-        if callable(loss) and not isinstance(loss, type):
+        if callable(loss) and not isinstance(loss, type | Cosine):
             if fraction("label_smoothing", smoothing):
                 raise ValueError(mismatch("label_smoothing, with a loss function,", "0", smoothing))
             return cls(loss, 0, 1, 1)
