@@ -74,6 +74,7 @@ class Model:
         # Kept between the calls of a stream, with what it was planned for.
         self.spare_workspace: tuple[object, _engine.Workspace] | None = None
         self.spare_copies: list[Array] = []  # the memory of a stream's checkpoint
+        self.stream: _engine.Stream | None = None
         self.tape_workspaces: dict[object, _engine.Workspace] = {}
         self.tapes = 0, 0  # the last step at which one was made, and how many were
 

@@ -282,8 +282,11 @@ class MLP:
         validation: float | Sequence[Any] | None = None,
     ) -> Self:
         """One pass over a chunk of a stream. Its weights count against those of the chunks before."""
-        config = FitConfig(batch_size, optimizer, loss, label_smoothing, shuffle, streams=True)
-        fit(self._model, config, X, y, sample_weight, class_weight, validation)
+        settings, stream = (batch_size, optimizer, loss, label_smoothing, shuffle), self._model.stream
+        is_plain = sample_weight is None and class_weight is None and validation is None
+        if not (is_plain and stream and stream.try_epoch(settings, X, y)):
+            config = FitConfig(*settings, stream_settings=settings)
+            fit(self._model, config, X, y, sample_weight, class_weight, validation)
         return self
 
     def gradients(

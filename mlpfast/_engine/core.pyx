@@ -4,7 +4,9 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
+from libc.limits cimport INT_MAX
+from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
@@ -92,6 +94,24 @@ cdef int describe_values(mlp_input_matrix *matrix, cnp.ndarray values) except -1
     return 0
 
 
+cdef int describe_plain_array(mlp_input_matrix *matrix, given) except -1:
+    """Returns the dimensions of an ndarray of the commonest kinds, or else 0. A flat one is one row."""
+    if not cnp.PyArray_CheckExact(given):
+        return 0
+    cdef cnp.ndarray values = <cnp.ndarray>given
+    cdef int dimensions = values.ndim, number = cnp.PyArray_TYPE(values)
+    if number != cnp.NPY_FLOAT32 and number != cnp.NPY_FLOAT64 and number != cnp.NPY_UINT8:
+        return 0
+    if not 1 <= dimensions <= 2 or values.shape[dimensions - 1] > INT_MAX:
+        return 0
+    memset(matrix, 0, sizeof(mlp_input_matrix))
+    describe_values(matrix, values)
+    matrix.rows, matrix.columns = values.shape[0] if dimensions == 2 else 1, values.shape[dimensions - 1]
+    matrix.column_stride = values.strides[dimensions - 1]
+    matrix.row_stride = values.strides[0] if matrix.rows > 1 else matrix.columns * <ptrdiff_t>matrix.item
+    return dimensions
+
+
 cdef class InputMatrix:
     """Rows of numbers, read where they lie."""
 
@@ -124,10 +144,10 @@ cdef class Dataset:
     """Inputs, targets (a matrix, or int32 labels) and row weights, with the loss that compares them."""
 
     cdef mlp_dataset c
-    cdef object owners
+    cdef object owners, parameters
 
     def __init__(self, InputMatrix x not None, targets, row_weights, str loss, parameters, objective):
-        self.owners = x, targets, row_weights, parameters
+        self.owners, self.parameters = (x, targets, row_weights), parameters
         self.c.x, self.c.row_weights = x.c, <double *>address(row_weights, cnp.NPY_FLOAT64)
         self.c.loss_scale, self.c.gradient_scale = objective.loss_scale, objective.gradient_scale
         self.c.divide_by_batch_weight = objective.divide_by_batch_weight
@@ -316,22 +336,12 @@ cdef class Network:
         return out
 
     def try_plain_array(self, X, mlp_output_kind kind):
-        if not cnp.PyArray_CheckExact(X):
-            return None
-        cdef cnp.ndarray values = <cnp.ndarray>X
-        cdef int dimensions = values.ndim, inputs = self.c.ops[0].inputs, number = cnp.PyArray_TYPE(values)
-        if not (dimensions == 2 or dimensions == 1 and inputs > 1) or values.shape[dimensions - 1] != inputs:
-            return None
-        if number != cnp.NPY_FLOAT32 and number != cnp.NPY_FLOAT64 and number != cnp.NPY_UINT8:
-            return None
         cdef mlp_input_matrix x
         cdef mlp_request request
-        memset(&x, 0, sizeof(x))
+        cdef int dimensions = describe_plain_array(&x, X), inputs = self.c.ops[0].inputs
+        if not (dimensions == 2 or dimensions == 1 and inputs > 1) or x.columns != inputs:
+            return None
         memset(&request, 0, sizeof(request))
-        describe_values(&x, values)
-        x.rows, x.columns = values.shape[0] if dimensions == 2 else 1, inputs
-        x.column_stride = values.strides[dimensions - 1]
-        x.row_stride = values.strides[0] if x.rows > 1 else inputs * x.item
         request.kind = kind
         try:
             return self.run(&request, &x, x.rows, dimensions == 1)
@@ -362,10 +372,15 @@ cdef class Writing:
     def __init__(self, Network network not None, bint reentrant=False):
         if reentrant and network.shared.writer == this_thread:  # as from a fit's callback
             return
-        if network.shared.writer:
+        if not self.take(network):
             network.refuse()
+
+    cdef bint take(self, Network network) noexcept:
+        if network.shared.writer:
+            return False
         self.network, network.shared.writer = network, this_thread
         network.shared.writes += 1
+        return True
 
     cdef void release(self) noexcept:
         if self.network is not None:
@@ -383,105 +398,5 @@ cdef class Writing:
         self.release()
 
 
-cdef class Optimizer:
-    """An update rule with its moments."""
-
-    cdef mlp_optimizer c
-    cdef Network network
-    cdef object owners
-
-    def __init__(self, Network network not None, str kind, tuple moments=(), int64_t steps=0,
-                 double beta1=0, double beta2=0, bint nesterov=False, double epsilon=0,
-                 bint epsilon_before_correction=False, double coupled_decay=0, double decoupled_decay=0,
-                 double penalty=0, double clip_norm=0, gradient=None):
-        self.owners, self.network = (moments, gradient), network
-        self.c.clip_norm, self.c.gradient = clip_norm, address(gradient, network.real)
-        first, second = (moments + (None, None))[:2]
-        self.c.kind, self.c.steps = OPTIMIZERS[kind], steps
-        self.c.first, self.c.second = address(first, network.real), address(second, network.real)
-        self.c.beta1, self.c.beta2, self.c.nesterov = beta1, beta2, nesterov
-        self.c.epsilon, self.c.epsilon_before_correction = epsilon, epsilon_before_correction
-        self.c.coupled_decay, self.c.decoupled_decay, self.c.penalty = coupled_decay, decoupled_decay, penalty
-
-    @property
-    def steps(self):
-        return self.c.steps
-
-    def apply(self, gradient, double rate):
-        cdef void *values = address(gradient, self.network.real)
-        cdef mlp_status status
-        with nogil:
-            status = mlp_apply(self.network.c, &self.c, values, rate)
-        return status == MLP_OK
-
-
-cdef c_bool signal_raised(void *errors) noexcept with gil:
-    """Runs Python's signal handlers, and keeps what they raise in that list."""
-    try:
-        PyErr_CheckSignals()
-    except BaseException as error:
-        (<list>errors).append(error)
-        return True
-    return False
-
-
-cdef class Workspace:
-    """The thread plan and working memory for steps on one network. One thread uses it at a time."""
-
-    cdef mlp_workspace *c
-    cdef mlp_network net
-    cdef Network network
-
-    def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2,
-                 bint lazy=False, bint input_gradient=False):
-        cdef mlp_job job
-        job.batch, job.moments, job.input_gradient = batch, moments, input_gradient
-        job.csr = not input_gradient and mlp_multiplies_csr(network.c, &x.c, lazy)
-        job.lazy = lazy and job.csr
-        self.network, self.net = network, network.shared.net
-        self.c = mlp_workspace_new(&self.net, job)
-        if self.c == NULL:
-            raise MemoryError(f"no memory to train on batches of {batch:,} rows")
-
-    def __dealloc__(self):
-        mlp_workspace_free(self.c)
-
-    def copy(self, to, source):
-        cdef void *target = address(to, self.network.real)
-        cdef void *values = address(source, self.network.real)
-        cdef bint finite
-        with nogil:
-            finite = mlp_scan_parameters(self.c, target, values)
-        return finite
-
-    def is_finite(self, buffer):
-        return self.copy(None, buffer)
-
-    def take_loss(self):
-        return mlp_take_loss(self.c)
-
-    def plan(self):
-        cdef int parts[2]
-        grids = []
-        for op in range(self.net.n_ops):
-            mlp_planned_grid(parts, self.c, op)
-            grids.append((parts[0], parts[1]))
-        return mlp_planned_workers(self.c), grids
-
-    def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, tuple dropout=None,
-              input_gradient=None):
-        cdef mlp_steps steps
-        steps.order, steps.count = <int64_t *>address(order, cnp.NPY_INT64), len(order)
-        steps.rates = <double *>address(rates, cnp.NPY_FLOAT64)
-        steps.dropout = describe_dropout(dropout)
-        steps.input_gradient = <double *>address(input_gradient, cnp.NPY_FLOAT64)
-        cdef list errors = []
-        steps.interrupted, steps.context = signal_raised, <void *>errors
-        cdef mlp_status status
-        cdef tuple scalings = self.network.scalings
-        self.net = self.network.shared.net
-        with nogil:
-            status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
-        if errors:
-            raise errors.pop()
-        return status == MLP_OK
+include "training.pxi"
+include "stream.pxi"

@@ -125,3 +125,22 @@ class Workspace:
         input_gradient: Array | None = None,
     ) -> bool:
         """Adds to `optimizer.steps`. False if it stopped at a batch whose loss is not finite."""
+
+class Stream:
+    def __init__(
+        self,
+        model: Any,
+        settings: tuple[object, ...],
+        workspace: Workspace,
+        optimizer: Optimizer,
+        data: Dataset,
+        rates: Array,
+        batch: int,
+        most_rows: int,
+        shuffles: bool,
+        limits: tuple[float, float],
+    ) -> None:
+        """`limits` are on the scaled inputs and targets; 0 for none."""
+
+    def try_epoch(self, settings: tuple[object, ...], X: object, y: object) -> bool:
+        """Trains on the chunk and records that in the model's state and history, or changes nothing."""

@@ -37,7 +37,11 @@ class FitConfig:
     patience: int | None = None
     callback: Callable[[], object] | None = None
     progress: bool | str = False
-    streams: bool = False
+    stream_settings: tuple[object, ...] | None = None  # for `partial_fit`: its settings as they were given
+
+    @property
+    def streams(self) -> bool:
+        return self.stream_settings is not None
 
     def __post_init__(self) -> None:
         self.epochs = None if self.epochs is None else _checks.whole("epochs", self.epochs, 0, 10**12)
@@ -139,6 +143,8 @@ def _train(
         trainer.train(epochs, hooks, best)
     if best:
         model.best_epoch = earlier + best.epoch + 1
+    if config.stream_settings and not validation:
+        model.stream = trainer.stream(config.stream_settings, hooks, config.batch_size, config.shuffle)
 
 
 def fit(
@@ -150,6 +156,7 @@ def fit(
         )
     objective = Objective.checked(model, config.loss, config.label_smoothing)
     with model.writing():
+        model.stream = None
         data, held_out, schema = _data.prepare_data(
             model.architecture,
             model.schema,

@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 
 from .. import _engine
 from .._checks import Array
-from .._data import Dataset, epoch_orders
+from .._data import OUTGROWN, Dataset, epoch_orders
 from .._model import Model, Snapshot
 from .._settings import SGD, Adam
 from .failures import DivergenceError, require_finite_losses, require_moderate_inputs
 from .objective import Objective
 
 SECONDS_PER_RUN = 0.025  # of steps in C, between two looks at Ctrl-C
+STREAM_STEPS = 512  # that a stream takes before it comes back for more rates
 
 
 @dataclass
@@ -70,7 +71,8 @@ class Trainer:
         self.steps_per_epoch = -(-len(data) // self.batch_size)
         self.epoch = self.steps = 0  # of this trainer
         self._workspace = model.workspace_for(data.x, self.batch_size, lazy)
-        self._steps_per_run = 1 + 20_000_000 // ((model.engine.parameters.size + 1) * (self.batch_size + 8))
+        self._first_run = 1 + 20_000_000 // ((model.engine.parameters.size + 1) * (self.batch_size + 8))
+        self._steps_per_run = self._first_run
 
     def row_order(self, shuffle: bool = True) -> Iterable[Array]:
         """The next epoch's, from the model's seed and its count of epochs."""
@@ -125,12 +127,14 @@ class Trainer:
                     return True
         return False
 
+    def _engine_optimizer(self) -> _engine.Optimizer:
+        engine, state = self._model.engine, self._model.train_state
+        settings = state.optimizer.engine_settings() | self._overrides
+        return _engine.Optimizer(engine, moments=state.moments, steps=state.optimizer_steps, **settings)
+
     def _run_steps(self, bound: _engine.Dataset, rows: Array, rates: Array) -> None:
         model, state, start = self._model, self._model.train_state, time.perf_counter()
-        settings = state.optimizer.engine_settings() | self._overrides
-        optimizer = _engine.Optimizer(
-            model.engine, moments=state.moments, steps=state.optimizer_steps, **settings
-        )
+        optimizer = self._engine_optimizer()
         try:
             finite = self._workspace.train(optimizer, bound, rows, rates, (model.seed, state.steps))
         finally:
@@ -142,6 +146,33 @@ class Trainer:
         self.steps += taken
         # Timing sets how often Python gets a turn, never what is computed.
         self._steps_per_run = 1 + int(taken * SECONDS_PER_RUN / (time.perf_counter() - start + 1e-9))
+
+    def stream(
+        self, settings: tuple[object, ...], hooks: Hooks, batch_size: int, shuffle: bool
+    ) -> _engine.Stream | None:
+        """After `train`: what takes the next chunks, if they can need no more than their steps."""
+        model, data = self._model, self._data
+        drifts = model.schema.input_drift, model.schema.target_drift
+        takes_any_number = model.architecture.output == "identity"
+        if (
+            not self._bound
+            or self._first_run == 1  # so long a step needs no help, and must heed Ctrl-C
+            or data.x.is_sparse
+            or data.loss_weights is not None
+            or not (takes_any_number or (data.targets.are_labels and model.labels is None))
+            or any(drift and drift.is_pending for drift in drifts)
+        ):
+            return None
+        # A chunk that is shorter than a batch has a workspace of its own size.
+        most_rows = self.batch_size * (self._first_run if self.batch_size == batch_size else 1)
+        engine_parts = self._workspace, self._engine_optimizer(), self._bound
+        rates, limits = (
+            hooks.rates(self.steps, STREAM_STEPS),
+            (OUTGROWN * bool(drifts[0]), OUTGROWN * bool(drifts[1])),
+        )
+        return _engine.Stream(
+            model, settings, *engine_parts, rates, self.batch_size, most_rows, shuffle, limits
+        )
 
     def fail(self, validation: Dataset | None = None) -> NoReturn:
         """Go back, then blame a row that fails under the starting weights too, or else the rate."""
