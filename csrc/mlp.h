@@ -15,6 +15,7 @@ typedef enum {
     MLP_INTERRUPTED
 } mlp_status;
 typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
+typedef enum { MLP_FULL_PRECISION, MLP_BFLOAT16, MLP_INT8 } mlp_precision;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
 typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output_function;
 
@@ -59,6 +60,8 @@ typedef enum {
 /* ---- The machine ---- */
 
 bool mlp_isa_supported(mlp_isa isa);
+/* Whether this CPU extends that instruction set with a fast dot product of such numbers. */
+bool mlp_has_dot_products(mlp_isa isa, mlp_precision precision);
 /* The most threads that ever run at once. It changes no result: work is split by mlp_network.threads. */
 void mlp_set_cores(int cores);
 /* Returns NULL, or why the library did not load. Must precede any call on a network that mlp_uses_blas. */
@@ -71,6 +74,8 @@ double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations);
 /* ---- The network: a list of ops over numbered tensors ---- */
 
 typedef enum { MLP_DENSE, MLP_NORM, MLP_ELEMENTWISE, MLP_CONCAT } mlp_op_kind;
+
+typedef struct mlp_packed_weights mlp_packed_weights;
 
 /* Tensor 0 is the network's input, op i writes tensor i + 1, and the last tensor holds the logits.
  * An op has MLP_IDENTITY and no dropout if it is the last, if it has a skip, or if several read its tensor.
@@ -85,6 +90,7 @@ typedef struct {
     double dropout;              /* share of the outputs dropped in training */
     double epsilon;              /* MLP_NORM */
     const void *factor, *offset; /* MLP_ELEMENTWISE: padded rows of the network's type; factor may be NULL */
+    mlp_packed_weights *packed;  /* see mlp_quantize */
     /* Filled by mlp_lay_out. Offsets and strides count elements of the parameter buffer. */
     bool has_parameters;
     bool output_major; /* stored as (outputs, inputs) rather than (inputs, outputs) */
@@ -105,19 +111,33 @@ typedef struct {
     mlp_output_function output;
     mlp_type type;
     mlp_isa isa;
+    bool dot_products; /* it may use those that the CPU has */
     mlp_backend backend;
     int threads;
     mlp_scaling input_scaling, target_scaling;
     void *parameters; /* aligned to 64 bytes, with zeros in all padding */
     /* Filled by mlp_lay_out. */
-    ptrdiff_t length;  /* of the parameter buffer */
-    int n_buffers;     /* that prediction needs for the tensors */
-    bool starts_dense; /* only a dense op reads the input, so that may be unpadded, CSR or sharded */
-    int widest;        /* of the tensors after the input */
+    ptrdiff_t length;        /* of the parameter buffer */
+    int n_buffers;           /* that prediction needs for the tensors */
+    bool starts_dense;       /* only a dense op reads the input, so that may be unpadded, CSR or sharded */
+    int widest;              /* of the tensors after the input */
+    bool has_packed_weights; /* set by mlp_quantize */
 } mlp_network;
 
 void mlp_lay_out(mlp_network *net);
 bool mlp_uses_blas(const mlp_network *net);
+
+/* A dense op's weights (outputs, inputs), in C order. A weight is a bfloat16, or else an int8 other than -128
+ * times its input's and its output's scale. */
+typedef struct {
+    mlp_precision precision;
+    const void *values;
+    const float *input_scales, *output_scales;
+} mlp_narrow_weights;
+
+/* For a float32 network that will not change again, and whose parameters already hold the same weights. Where
+ * that is faster, predictions then multiply narrow numbers. The caller frees op->packed. */
+mlp_status mlp_quantize(mlp_network *net, int op, mlp_narrow_weights weights);
 
 /* ---- The user's data, read in place ---- */
 
@@ -255,6 +275,7 @@ typedef struct {
     bool csr;      /* see mlp_multiplies_csr */
     bool lazy;     /* with csr: only the weights of inputs that a batch holds are updated */
     bool input_gradient;
+    bool bfloat16; /* products may be of that type, where it is faster */
 } mlp_job;
 
 /* The thread plan and all working memory for that job. */

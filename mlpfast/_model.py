@@ -14,6 +14,7 @@ from ._architecture import Architecture
 from ._checks import Array, choice, require_finite, whole
 from ._data import Inputs, Schema, are_indices, read_inputs
 from ._initialization import draw_parameters
+from ._narrow import NarrowWeights
 from ._settings import Adam, Optimizer
 
 ABSURD_WEIGHT = 1e6
@@ -58,11 +59,20 @@ class Model:
         self.threads = _engine.allowed_threads(1 if self.backend == "naive" else self.asked_threads)
         self.isa = _engine.current_isa()
         self.engine = _engine.Network(
-            shape.ops, shape.output, shape.dtype, self.isa, self.backend, self.threads
+            shape.ops,
+            shape.output,
+            shape.dtype,
+            self.isa,
+            _engine.uses_dot_products(),
+            self.backend,
+            self.threads,
         )
         if self.engine.uses_blas:
             _engine.load_blas()
         self.weights, self.biases = self.engine.views(self.engine.parameters)
+        # If it is quantized: to what, and each dense layer's narrow weights, or None where it keeps float32.
+        self.precision: str | None = None
+        self.narrow_weights: list[NarrowWeights | None] = [None] * len(self.weights)
         self.standardize: bool | None = None  # None decides by the data
         self.drew_weights = False  # rather than being given them
         # Of the first layer's and the last layer's random start, to tell whether the user has changed them.
@@ -89,6 +99,15 @@ class Model:
         for gain in self.views()["norm_gains"]:
             gain.fill(1)
         self.set_origin(True, True, True)
+
+    def freeze(self, precision: str, narrow: list[NarrowWeights | None]) -> None:
+        """The parameters keep the same weights as floats, for derivatives, CSR input and the user's eyes."""
+        for view, weights in zip(self.weights, narrow, strict=True):
+            if weights:
+                view[...] = weights.widened()
+        self.precision, self.narrow_weights = precision, narrow
+        self.engine.freeze(narrow)
+        self.weights, self.biases = self.engine.views(self.engine.parameters)
 
     def set_origin(self, drew_weights: bool, first_as_drawn: bool, last_as_drawn: bool) -> None:
         self.drew_weights = drew_weights
@@ -128,8 +147,10 @@ class Model:
             moments[-1].fill(0)
         self.train_state = replace(state, optimizer=optimizer, moments=moments)
 
-    def workspace_for(self, x: Inputs, batch: int, lazy: bool = False) -> _engine.Workspace:
-        job = batch, len(self.train_state.moments), lazy
+    def workspace_for(
+        self, x: Inputs, batch: int, lazy: bool = False, bfloat16: bool = False
+    ) -> _engine.Workspace:
+        job = batch, len(self.train_state.moments), lazy, bfloat16
         plan = *job, self.engine.multiplies_csr(x.matrix, lazy)
         if self.spare_workspace is None or self.spare_workspace[0] != plan:
             self.spare_workspace = plan, _engine.Workspace(self.engine, x.matrix, *job)
@@ -172,11 +193,14 @@ class Model:
         out = self.run(x, kind)
         return out[0, ...] if x.single else out
 
-    def dense_inputs(self, x: Inputs, first: int) -> list[Array]:
+    def dense_inputs(self, x: Inputs, first: int, rows: Array | None = None) -> list[Array]:
         """What each dense layer from the `first` on reads."""
         shape = self.architecture
-        tensors = {op.source: np.empty((len(x), op.inputs), shape.dtype) for op in shape.dense_ops[first:]}
-        self.run(x, _engine.LABELS, hidden=[tensors.get(tensor) for tensor in range(len(shape.ops))])
+        tensors = {
+            op.source: np.empty((len(x if rows is None else rows), op.inputs), shape.dtype)
+            for op in shape.dense_ops[first:]
+        }
+        self.run(x, _engine.LABELS, rows, hidden=[tensors.get(tensor) for tensor in range(len(shape.ops))])
         return list(tensors.values())
 
     def require_finite_parameters(self) -> None:

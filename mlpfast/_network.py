@@ -16,6 +16,7 @@ from ._engine import JACOBIAN, LABELS, LOG_OUTPUTS, LOGITS, OUTPUTS
 from ._inspection import Explanation, Summary, explain
 from ._model import Model
 from ._parameters import Parameters
+from ._quantization import quantized
 from ._settings import Activation, Loss, Optimizer, Schedule
 from ._training import FitConfig, FullBatch, Gradients, Objective, Tape, apply, evaluate, fit
 from .layers import Layer
@@ -120,9 +121,10 @@ class MLP:
 
     def __repr__(self) -> str:
         shape = self._model.architecture
+        ending = f"output={self.output!r})" + f".quantize({self.precision!r})" * bool(self._model.precision)
         if all(op.kind == "dense" and op.skip < 0 for op in shape.ops):
-            return f"MLP({list(self.sizes)}, output={self.output!r})"
-        return f"MLP.from_layers({shape.inputs}, {list(shape.layers)}, output={self.output!r})"
+            return f"MLP({list(self.sizes)}, {ending}"
+        return f"MLP.from_layers({shape.inputs}, {list(shape.layers)}, {ending}"
 
     # What the network is
 
@@ -159,6 +161,11 @@ class MLP:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._model.architecture.dtype
+
+    @property
+    def precision(self) -> str:
+        """What `quantize` was asked for, or else the dtype's name."""
+        return self._model.precision or self.dtype.name
 
     @property
     def n_parameters(self) -> int:
@@ -220,7 +227,10 @@ class MLP:
 
     def summary(self) -> Summary:
         """A table of each layer's product, parameter counts and shares."""
-        return Summary(self._model.architecture, self.input_scaling, self.target_scaling)
+        narrow = {
+            layer: weights.precision for layer, weights in enumerate(self._model.narrow_weights) if weights
+        }
+        return Summary(self._model.architecture, self.input_scaling, self.target_scaling, narrow)
 
     # Training
 
@@ -242,6 +252,7 @@ class MLP:
         patience: int | None = None,
         callback: Callable[[Self], object] | None = None,
         progress: bool | str = "auto",
+        precision: str | None = None,
     ) -> Self:
         """Train on from where the network stands, and return it.
 
@@ -258,12 +269,13 @@ class MLP:
         - patience: stop after this many epochs without a lower validation loss, and go back to the best.
         - callback: called with the network after each epoch; returning True stops the fit.
         - progress: whether to show a bar. "auto" does on terminals and in notebooks.
+        - precision: "bfloat16" lets large products take that type, on CPUs where it is faster.
         """
         if not (callback is None or callable(callback)):
             raise TypeError(mismatch("callback", "a function that takes the network", callback))
         after_epoch = None if callback is None else functools.partial(callback, self)
         settings = epochs, schedule, patience, after_epoch, progress
-        config = FitConfig(batch_size, optimizer, loss, label_smoothing, shuffle, *settings)
+        config = FitConfig(batch_size, optimizer, loss, label_smoothing, shuffle, precision, *settings)
         fit(self._model, config, X, y, sample_weight, class_weight, validation)
         return self
 
@@ -280,9 +292,13 @@ class MLP:
         class_weight: ClassWeight = None,
         label_smoothing: float = 0.0,
         validation: float | Sequence[Any] | None = None,
+        precision: str | None = None,
     ) -> Self:
         """One pass over a chunk of a stream. Its weights count against those of the chunks before."""
-        settings, stream = (batch_size, optimizer, loss, label_smoothing, shuffle), self._model.stream
+        settings, stream = (
+            (batch_size, optimizer, loss, label_smoothing, shuffle, precision),
+            self._model.stream,
+        )
         is_plain = sample_weight is None and class_weight is None and validation is None
         if not (is_plain and stream and stream.try_epoch(settings, X, y)):
             config = FitConfig(*settings, stream_settings=settings)
@@ -392,6 +408,13 @@ class MLP:
     def explain(self, x: Any, layer: int = 0, unit: int = 0) -> Explanation:
         """Split one neuron's score on one example into what each of its inputs adds, and the bias."""
         return explain(self._model, x, layer, unit)
+
+    def quantize(self, precision: str, X: Any = None) -> Self:
+        """A frozen copy whose larger dense layers are in "bfloat16" or "int8".
+
+        With examples `X` it checks itself, and keeps in float32 any layer that would be slower or too coarse.
+        """
+        return self._holding(quantized(self._model, precision, X))
 
     def as_ctypes(self) -> Any:
         """A C function `int f(const double *x, int64_t rows, double *out)`, valid while the result lives.

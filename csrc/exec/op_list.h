@@ -24,8 +24,9 @@ static inline int mlp_width(const mlp_network *net, int tensor) {
 }
 
 /* Kernel scratch for any GEMM of the network on up to `rows` rows, as a whole number of cache lines. */
-static inline size_t mlp_network_scratch(const mlp_network *net, int rows) {
-    return mlp_scratch_bytes((size_t)mlp_max(rows, mlp_max(mlp_width(net, 0), net->widest)));
+static inline size_t mlp_network_scratch(const mlp_network *net, int rows, bool narrow) {
+    const size_t k = (size_t)mlp_max(rows, mlp_max(mlp_width(net, 0), net->widest));
+    return mlp_scratch_bytes(k) + (narrow ? mlp_narrow_scratch_bytes(k) : 0);
 }
 
 #endif

@@ -86,6 +86,7 @@ static int predict_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memory
     const size_t buffer_bytes = blocks->row_bytes / (size_t)net->n_buffers * (size_t)p->rows;
     if (request->dropout.on) mlp_set_dropout(p, request->dropout, 0);
     p->rows_before = p->batch.first;
+    p->uses_packed_weights = true;
     load_inputs(blocks, p, memory);
     for (const mlp_op *op = net->ops; op < net->ops + last; op++)
         *mlp_result(p, op) = (mlp_tensor){

@@ -85,7 +85,7 @@ static void plan(mlp_row_blocks *s) {
 mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
     if (s->begin == s->end) return MLP_OK;
     plan(s);
-    s->scratch_bytes = mlp_network_scratch(s->net, 0);
+    s->scratch_bytes = mlp_network_scratch(s->net, 0, s->net->has_packed_weights);
     s->tensor_bytes =
         (size_t)mlp_ceil_div((s->net->n_ops + 1) * (int)sizeof(mlp_tensor), MLP_LINE) * MLP_LINE;
     s->worker_bytes = s->scratch_bytes + s->tensor_bytes + s->row_bytes * (size_t)s->block_rows;

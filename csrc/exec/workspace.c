@@ -101,7 +101,7 @@ static void lay_out_region(arena *from, mlp_worker *w, const mlp_workspace *spac
         w->pass.tensors[t].value = take_rows(from, rows, mlp_width(net, t));
         w->pass.tensors[t].gradient = take_rows(from, rows, mlp_width(net, t));
     }
-    w->pass.scratch = take_bytes(from, mlp_network_scratch(net, space->micro_batch));
+    w->pass.scratch = take_bytes(from, mlp_network_scratch(net, space->micro_batch, space->job.bfloat16));
 }
 
 /* ---- Which parameters a worker updates ---- */
@@ -182,6 +182,7 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
         lay_out_region(&region, w, space);
         w->pass.net = net;
         w->pass.kernels = kernels;
+        w->pass.bfloat16 = space->job.bfloat16 ? mlp_narrow_kernels_for(net, MLP_BFLOAT16) : NULL;
         w->pass.prefetch = &w->prefetch;
         w->pass.worker = worker;
         w->pass.workers = space->n_workers;
@@ -209,6 +210,9 @@ mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
     bool ready = space && grids && spare;
     if (ready) {
         *space = (mlp_workspace){.net = net, .job = job};
+        space->job.bfloat16 &= net->type == MLP_F32 &&
+                               (net->backend == MLP_AUTO || net->backend == MLP_FUSED) &&
+                               mlp_narrow_kernels_for(net, MLP_BFLOAT16)->pays != NULL;
         plan(space, grids);
         ready = allocate(space, grids, spare);
     }

@@ -3,6 +3,7 @@
 #define MLP_KERNELS_COMMON_H
 
 #include "../simd/functions.h"
+#include "../simd/words.h"
 #include "kernels.h"
 
 enum { LINE_ELEMENTS = MLP_LINE / sizeof(real) };

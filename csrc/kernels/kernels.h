@@ -10,13 +10,20 @@
 
 enum {
     MLP_LINE = 64,
-    MLP_CHUNK_ROWS = 256,         /* rows of a GEMM that are in flight at once */
-    MLP_BLOCK_BYTES = 512 * 1024, /* the part of a kernel's scratch that does not depend on k */
+    MLP_CHUNK_ROWS = 256,             /* rows of a GEMM that are in flight at once */
+    MLP_BLOCK_BYTES = 512 * 1024,     /* the part of a kernel's scratch that does not depend on k */
+    MLP_MOST_NARROW_INPUTS = 1 << 16, /* so that sums of 255 * 127 fit int32 */
 };
 
 /* Scratch for GEMMs whose inner dimension is at most k: a block, then a bit for each element of A. */
 static inline size_t mlp_scratch_bytes(size_t k) {
     return MLP_BLOCK_BYTES + MLP_CHUNK_ROWS * (k / 64 + 1) * 8;
+}
+
+/* What a narrow GEMM needs besides: the words of a chunk of A, stored either way round. */
+static inline size_t mlp_narrow_scratch_bytes(size_t k) {
+    return (MLP_CHUNK_ROWS + 16) * ((k < MLP_MOST_NARROW_INPUTS ? k : MLP_MOST_NARROW_INPUTS) / 32 + 2) *
+           MLP_LINE;
 }
 
 /* A matrix of the network's float type, or a window into one. */
@@ -68,11 +75,21 @@ typedef struct {
     mlp_span now, *next, *end;
 } mlp_prefetch_queue;
 
+/* A quantized dense op's weights, as its narrow kernels read them. All rows are padded to 128 elements. */
+struct mlp_packed_weights {
+    const struct mlp_narrow_kernels *kernels;
+    const void *words;
+    const float *input_scales, *output_scales;
+    const int32_t *output_sums; /* of each output's integer weights */
+};
+
 /* C (m, n) = A (m, k) B (k, n), handed to the epilogue. Either operand may be stored transposed. */
 typedef struct {
     int m, n, k;
     mlp_matrix a, b;
     bool a_transposed, b_transposed;
+    const mlp_packed_weights *packed; /* unless NULL, B is its outputs from first_packed on */
+    int first_packed;
     mlp_prefetch_queue *prefetch;
 } mlp_gemm;
 
@@ -195,6 +212,19 @@ typedef struct {
 } mlp_kernels;
 
 const mlp_kernels *mlp_kernels_for(mlp_isa isa, mlp_type type);
+
+/* Products of bfloat16 or int8 in a float32 network. */
+typedef struct mlp_narrow_kernels {
+    int panel;           /* first_packed is a multiple of this */
+    bool narrows_inputs; /* otherwise only the weights are narrow, and only memory traffic is saved */
+    size_t (*packed_bytes)(int inputs, int outputs);
+    void (*pack)(void *zeros, const void *values, int inputs, int outputs);
+    void (*gemm)(const mlp_kernels *floats, const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    /* Whether to narrow a float B as well as A. NULL if gemm takes packed weights only. */
+    bool (*pays)(const mlp_gemm *);
+} mlp_narrow_kernels;
+
+const mlp_narrow_kernels *mlp_narrow_kernels_for(const mlp_network *net, mlp_precision precision);
 
 /* The finaliser of SplitMix64: consecutive keys give independent-looking bits. */
 static inline uint64_t mlp_hash(uint64_t key) {

@@ -1,27 +1,39 @@
-/* Register tiles: c[r][v] += A(i + r, p) * B(p, v-th vector), one element of A broadcast against rows of B.
+/* Register tiles: c[r][v] += A(i + r, p) * B(p, v-th vector), one word of A broadcast against rows of B.
  *
  * The dense tile takes every p. The sparse tile takes one row of A and only the p where it is not zero. Both
  * add in order of p, so on finite weights they give the same bits and the choice between them is invisible.
  */
 #pragma once
-#include "epilogue.h"
+#include "simple_epilogue.h"
 
 enum {
-    DENSE_VECTORS = REGISTERS == 32 ? 4 : 3,
+    /* Narrow words need a spare register, and their tiles must divide a packed panel. */
+    DENSE_VECTORS = REGISTERS == 32 ? 4
+    : GROUP > 1 || HALF_WORDS       ? 2
+                                    : 3,
     SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
     FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
 
+/* What turns integer sums into floats: (sum - row_offset * column_sum) * (row_scale * column_scale). */
+typedef struct {
+    const real *row_scales, *column_scales;
+    const int32_t *row_offsets, *column_sums; /* no offsets if all are zero */
+} sum_scales;
+
 /* Some rows of A against a block of B that is small enough to stay in the L1 cache. */
 typedef struct {
     const mlp_epilogue *epilogue;
+    void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);
     int row, rows, column, columns; /* where the result belongs */
     int depth;
     const real *a;
     ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */
     mlp_matrix b;
+    bool b_has_half_words; /* sparse tiles only */
+    sum_scales scales;
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     bool first, last;        /* among those blocks */
@@ -55,13 +67,13 @@ INLINE void prefetch_for_update(const int rows, const int vectors, const panel *
     }
 }
 
-INLINE void begin_tile(vec *c, const int rows, const int vectors, const panel *s, int i) {
+INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
     UNROLL
-    for (int t = 0; t < rows * vectors; t++) c[t] = vzero();
+    for (int t = 0; t < rows * vectors; t++) c[t] = (wvec){0};
     if (s->first) return;
     UNROLL
     for (int t = 0; t < rows * vectors; t++)
-        c[t] = vload(s->carried + i * PANEL + t / vectors * PANEL + t % vectors * LANES);
+        c[t] = (wvec)vload(s->carried + i * PANEL + t / vectors * PANEL + t % vectors * LANES);
 }
 
 INLINE void emit_tile(const mlp_epilogue_kind kind, const vec *c, const int rows, const int vectors,
@@ -72,22 +84,52 @@ INLINE void emit_tile(const mlp_epilogue_kind kind, const vec *c, const int rows
                         at(extras, t / vectors, t % vectors * LANES), minus_rate, c[t]);
 }
 
-INLINE void end_tile(const vec *c, const int rows, const int vectors, const panel *s, int i) {
+/* Sums that are carried on keep their bits. */
+INLINE void to_floats(vec *c, const wvec *sums, const int rows, const int vectors, const panel *s, int i) {
+    UNROLL
+    for (int t = 0; t < rows * vectors; t++) c[t] = (vec)sums[t];
+#ifdef SUMS_ARE_INTEGERS
+    const sum_scales *by = &s->scales;
+    if (!s->last) return;
+    if (by->row_offsets) {
+        UNROLL
+        for (int t = 0; t < rows * vectors; t++) {
+            const words column_sums = *(const words *)(by->column_sums + s->column + t % vectors * LANES);
+            c[t] = (vec)((words)c[t] - by->row_offsets[i + t / vectors] * column_sums);
+        }
+    }
+    UNROLL
+    for (int t = 0; t < rows * vectors; t++)
+        c[t] = __builtin_convertvector((words)c[t], vec) *
+               (by->row_scales[i + t / vectors] * vload(by->column_scales + s->column + t % vectors * LANES));
+#else
+    (void)s, (void)i;
+#endif
+}
+
+INLINE void end_tile(const wvec *given, const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
+    vec c[MOST_SUMS];
+    to_floats(c, given, rows, vectors, s, i);
     if (s->last) switch (e->kind) {
 #define CASE(kind)                                                                                           \
     case kind:                                                                                               \
         emit_tile(kind, c, rows, vectors, window(e->out, s->row + i, s->column),                             \
                   window(extras_of(kind, e), s->row + i, s->column), minus_rate_of(kind, e));                \
         return;
+#if defined(SUMS_ARE_INTEGERS) || (defined(MLP_PRECISION) && defined(WORDS_ARE_FLOATS))
+            CASE(MLP_BIAS)
+            CASE(MLP_BIAS_RELU) /* these words never train */
+#else
             SIMPLE_KINDS(CASE)
+#endif
 #undef CASE
         default: break;
         }
     /* A GEMM of one block carries nothing, so its tiles can all pass through the same few lines. */
     const mlp_matrix sums = {s->carried + (s->first && s->last ? 0 : i * PANEL), PANEL};
     emit_tile(MLP_STORE, c, rows, vectors, sums, sums, vzero());
-    if (s->last) apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
+    if (s->last) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
 /* Runs whole tiles from row i on, and returns the first row left over. */
@@ -96,16 +138,16 @@ INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i)
     for (; i + rows <= s->rows; i += rows) {
         prefetch_queued(s->prefetch, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH);
         prefetch_for_update(rows, vectors, s, i);
-        vec c[MOST_SUMS];
+        wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
         for (int p = s->depth; p > 0; p--, a += a_step, b += b_step) {
             UNROLL
             for (int r = 0; r < rows; r++) {
-                const vec broadcast = vsplat(a[r * a_row]);
+                const wvec broadcast = vbroadcast(a + r * a_row);
                 UNROLL
                 for (int v = 0; v < vectors; v++)
-                    c[r * vectors + v] = vfma(broadcast, vload(b + v * LANES), c[r * vectors + v]);
+                    c[r * vectors + v] = vdot(broadcast, (wvec)vload(b + v * LANES), c[r * vectors + v]);
             }
         }
         end_tile(c, rows, vectors, s, i);
@@ -121,7 +163,7 @@ INLINE void dense_rows(const int vectors, const panel *s) {
     dense_tiles(1, vectors, s, i);
 }
 
-INLINE void sparse_rows(const int vectors, const panel *s) {
+INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *s) {
     mlp_prefetch_queue prefetch = *s->prefetch;
     const mlp_epilogue_kind kind = s->epilogue->kind;
     const bool zeros_change_nothing =
@@ -131,29 +173,39 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
         if (i + 2 < s->rows) prefetch_for_update(1, vectors, s, i + 2);
-        vec c[SPARSE_VECTORS];
+        wvec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
             const ptrdiff_t p = __builtin_ctzll(nonzero);
-            const vec broadcast = vsplat(a[p * s->a_step]);
+            const wvec broadcast = vbroadcast(a + p * s->a_step);
             const real *b = at(s->b, p, 0);
             UNROLL
-            for (int v = 0; v < vectors; v++) c[v] = vfma(broadcast, vload(b + v * LANES), c[v]);
+            for (int v = 0; v < vectors; v++)
+                c[v] =
+                    vdot(broadcast,
+                         half_words ? vload_half_words(b + v * LANES / 2) : (wvec)vload(b + v * LANES), c[v]);
         }
         end_tile(c, 1, vectors, s, i);
     }
     *s->prefetch = prefetch;
 }
 
+INLINE void sparse_rows(const int vectors, const panel *s) {
+    HALF_WORDS && s->b_has_half_words ? sparse_tiles(vectors, true, s) : sparse_tiles(vectors, false, s);
+}
+
 /* These work on copies, which the compiler knows that no store can change. */
 NOINLINE void dense_panel(const panel *given) {
     const panel copy = *given, *const s = &copy;
-    switch (mlp_ceil_div(s->columns, LANES)) {
-    case 1: dense_rows(1, s); break;
-    case 2: dense_rows(2, s); break;
-    case 3: dense_rows(3, s); break;
-    default: dense_rows(DENSE_VECTORS, s);
-    }
+    const int vectors = mlp_ceil_div(s->columns, LANES);
+    if (vectors >= DENSE_VECTORS)
+        dense_rows(DENSE_VECTORS, s);
+    else if (vectors == 3)
+        dense_rows(3, s);
+    else if (vectors == 2)
+        dense_rows(2, s);
+    else
+        dense_rows(1, s);
 }
 
 NOINLINE void sparse_panel(const panel *given) {

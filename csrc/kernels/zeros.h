@@ -7,9 +7,9 @@ INLINE uint64_t nonzero_bits(const real *x, int count) {
     uint64_t bits = 0;
     if (count == 64) {
         UNROLL
-        for (int j = 0; j < 64; j += LANES) bits |= vnonzero(vload(x + j)) << j;
+        for (int j = 0; j < 64; j += LANES) bits |= vnonzero_words(vload(x + j)) << j;
     } else {
-        for (int j = 0; j < count; j += LANES) bits |= vnonzero(vload_upto(x + j, count - j)) << j;
+        for (int j = 0; j < count; j += LANES) bits |= vnonzero_words(vload_upto(x + j, count - j)) << j;
     }
     return bits;
 }
@@ -27,15 +27,14 @@ INLINE void transpose_bits(uint64_t words[64]) {
             }
 }
 
-/* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(row + i, 64 * block ...), for i < rows. */
-static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p, int row, int rows) {
+/* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(i, 64 * block ...), for a chunk of rows. */
+static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p) {
     const mlp_matrix a = p->a;
-    const int k = p->k;
+    const int rows = p->m, k = p->k;
     if (!p->a_transposed) {
         for (int i = 0; i < rows; i++)
             for (int from = 0; from < k; from += 64)
-                nonzero[from / 64 * MLP_CHUNK_ROWS + i] =
-                    nonzero_bits(at(a, row + i, from), mlp_min(64, k - from));
+                nonzero[from / 64 * MLP_CHUNK_ROWS + i] = nonzero_bits(at(a, i, from), mlp_min(64, k - from));
         return;
     }
     for (int from = 0; from < k; from += 64)
@@ -43,7 +42,7 @@ static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p, int row, int row
             uint64_t *words = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
             for (int step = 0; step < 64; step++)
                 words[step] =
-                    from + step < k ? nonzero_bits(at(a, from + step, row + i), mlp_min(64, rows - i)) : 0;
+                    from + step < k ? nonzero_bits(at(a, from + step, i), mlp_min(64, rows - i)) : 0;
             transpose_bits(words);
         }
 }
@@ -57,4 +56,8 @@ static float sampled_density(mlp_matrix a, int rows, int columns) {
         found += __builtin_popcountll(nonzero_bits(at(a, (ptrdiff_t)rows * s / samples, column), run));
     }
     return samples ? (float)found / (float)(samples * run) : 1;
+}
+
+INLINE float density_of_a(const mlp_gemm *p) {
+    return p->a_transposed ? sampled_density(p->a, p->k, p->m) : sampled_density(p->a, p->m, p->k);
 }

@@ -7,14 +7,14 @@
 /* ---- Which GEMM ---- */
 
 /* Own kernels lead OpenBLAS wherever they are tuned. The portable ones are not, so large ops go to BLAS. */
-static bool uses_blas(const mlp_network *net, const mlp_op *op) {
+bool mlp_dense_uses_blas(const mlp_network *net, const mlp_op *op) {
     const bool large = op->inputs >= 32 && op->outputs >= 32;
     return net->backend == MLP_BLAS || (net->backend == MLP_AUTO && net->isa == MLP_PORTABLE && large);
 }
 
 bool mlp_uses_blas(const mlp_network *net) {
     for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
-        if (op->kind == MLP_DENSE && uses_blas(net, op)) return true;
+        if (op->kind == MLP_DENSE && mlp_dense_uses_blas(net, op)) return true;
     return false;
 }
 
@@ -27,9 +27,13 @@ bool mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x, bool 
 static void gemm(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_gemm *g) {
     if (g->m == 0 || g->n == 0) return;
     g->prefetch = p->prefetch;
-    if (p->net->backend == MLP_NAIVE)
+    if (g->packed)
+        g->packed->kernels->gemm(p->kernels, e, g, p->scratch);
+    else if (p->bfloat16 && p->bfloat16->pays(g))
+        p->bfloat16->gemm(p->kernels, e, g, p->scratch);
+    else if (p->net->backend == MLP_NAIVE)
         p->kernels->gemm_naive(e, g, p->scratch);
-    else if (uses_blas(p->net, op))
+    else if (mlp_dense_uses_blas(p->net, op))
         mlp_blas_gemm(p->kernels, e, g, p->scratch);
     else
         p->kernels->gemm(e, g, p->scratch);
@@ -50,7 +54,9 @@ void mlp_dense_forward(const mlp_pass *p, const mlp_op *op, mlp_shard s, const m
                      .k = mlp_length(mlp_shard_inputs(op, s)),
                      .a = a,
                      .b = weights_of(p, op, s),
-                     .b_transposed = op->output_major});
+                     .b_transposed = op->output_major,
+                     .packed = mlp_packed(p, op),
+                     .first_packed = mlp_shard_outputs(op, s).begin});
 }
 
 /* dA (rows, inputs) = dZ W */

@@ -96,8 +96,11 @@ static void forward_part(const void *message, int part) {
     mlp_pass p = *job.pass;
     p.scratch = mlp_of_worker(&p, p.scratch, part);
     p.prefetch = &(mlp_prefetch_queue){0};
-    const mlp_shard shard = mlp_grid_shard(job.op, (mlp_grid){1, job.parts}, part);
-    const int column = mlp_shard_outputs(job.op, shard).begin;
+    const mlp_packed_weights *packed = mlp_packed(&p, job.op);
+    const mlp_range outputs =
+        mlp_share(job.op->outputs, packed ? packed->kernels->panel : MLP_GRANULE, part, job.parts);
+    const mlp_shard shard = mlp_dense_shard(job.op, (mlp_range){0, job.op->inputs}, outputs);
+    const int column = outputs.begin;
     mlp_epilogue e = *job.epilogue;
     e.out = mlp_window(&p, e.out, 0, column);
     e.first = mlp_advance(&p, e.first, column);

@@ -41,6 +41,8 @@ typedef struct {
 typedef struct {
     const mlp_network *net;
     const mlp_kernels *kernels;
+    bool uses_packed_weights;           /* of quantized ops; derivatives never do */
+    const mlp_narrow_kernels *bfloat16; /* unless NULL, for the GEMMs that gain from it */
     void *scratch;
     mlp_prefetch_queue *prefetch;
     mlp_tensor *tensors;

@@ -23,3 +23,24 @@ INLINE void vstore_first(real *p, vec a, int n) { OP(maskstore)(p, first_lanes(n
 INLINE uint64_t vnonzero(vec a) { return (uint64_t)OP(movemask)((vec)(a != 0)); }
 INLINE vec vevens(vec a, vec b) { return across_halves(OP(shuffle)(a, b, BY_TYPE(0x88, 0x0))); }
 INLINE vec vodds(vec a, vec b) { return across_halves(OP(shuffle)(a, b, BY_TYPE(0xdd, 0xf))); }
+
+#ifdef MLP_PRECISION /* see words.h */
+typedef int32_t words __attribute__((vector_size(VECTOR_BYTES)));
+#define INTEGER(name, a, b) ((words)_mm256_##name((__m256i)(a), (__m256i)(b)))
+
+INLINE words vround(vec a) { return (words)_mm256_cvtps_epi32(a); }
+INLINE words vpack_shorts(words a, words b) { return (words)across_halves((vec)INTEGER(packs_epi32, a, b)); }
+INLINE words vpack_bytes(words a, words b) { return (words)across_halves((vec)INTEGER(packs_epi16, a, b)); }
+INLINE words vload_bytes(const void *p) { return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
+INLINE words vload_shorts(const void *p) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
+INLINE words vdot_shorts(words a, words b, words c) {
+    return INTEGER(add_epi32, c, INTEGER(madd_epi16, a, b));
+}
+
+#ifdef MLP_DOT_PRODUCTS /* AVX-VNNI */
+#define LEAST_BYTE 0
+INLINE words vdot_bytes(words a, words b, words c) {
+    return (words)_mm256_dpbusd_avx_epi32((__m256i)c, (__m256i)a, (__m256i)b);
+}
+#endif
+#endif

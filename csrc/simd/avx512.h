@@ -25,3 +25,31 @@ INLINE __m512i every_other(int from) {
 
 INLINE vec vevens(vec a, vec b) { return OP(permutex2var)(a, every_other(0), b); }
 INLINE vec vodds(vec a, vec b) { return OP(permutex2var)(a, every_other(1), b); }
+
+#ifdef MLP_PRECISION /* see words.h */
+typedef int32_t words __attribute__((vector_size(VECTOR_BYTES)));
+#define INTEGER(name, a, b) ((words)_mm512_##name((__m512i)(a), (__m512i)(b)))
+
+/* Packing works within 128-bit quarters; this puts their 64-bit pieces back in order. */
+INLINE words across_quarters(words a) {
+    return INTEGER(permutexvar_epi64, _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), a);
+}
+
+INLINE words vround(vec a) { return (words)_mm512_cvtps_epi32(a); }
+INLINE words vpack_shorts(words a, words b) { return across_quarters(INTEGER(packs_epi32, a, b)); }
+INLINE words vpack_bytes(words a, words b) { return across_quarters(INTEGER(packs_epi16, a, b)); }
+INLINE words vload_bytes(const void *p) { return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
+INLINE words vload_shorts(const void *p) { return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }
+INLINE words vdot_shorts(words a, words b, words c) {
+    return INTEGER(add_epi32, c, INTEGER(madd_epi16, a, b));
+}
+
+#if defined(MLP_DOT_PRODUCTS) && MLP_PRECISION == 8 /* VNNI */
+#define LEAST_BYTE 0
+INLINE words vdot_bytes(words a, words b, words c) {
+    return (words)_mm512_dpbusd_epi32((__m512i)c, (__m512i)a, (__m512i)b);
+}
+#elif defined(MLP_DOT_PRODUCTS) /* BF16 */
+INLINE vec vdot_bfloat16(vec a, vec b, vec c) { return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b); }
+#endif
+#endif

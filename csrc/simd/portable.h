@@ -43,3 +43,56 @@ INLINE uint64_t vnonzero(vec a) {
 
 INLINE vec vevens(vec a, vec b) { return BY_TYPE(((vec){a[0], a[2], b[0], b[2]}), ((vec){a[0], b[0]})); }
 INLINE vec vodds(vec a, vec b) { return BY_TYPE(((vec){a[1], a[3], b[1], b[3]}), ((vec){a[1], b[1]})); }
+
+#ifdef MLP_PRECISION /* see words.h */
+typedef int32_t words __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
+
+/* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
+INLINE words vround(vec a) { return (words)(a + 0x1.8p23f) - 0x4b400000; }
+
+INLINE words vpack_shorts(words a, words b) {
+    return (words)(shorts){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]};
+}
+
+INLINE words vpack_bytes(words a, words b) {
+    bytes packed;
+    for (int i = 0; i < 8; i++) packed[i] = ((shorts)a)[i], packed[8 + i] = ((shorts)b)[i];
+    return (words)packed;
+}
+
+INLINE words vload_bytes(const void *p) {
+    typedef int8_t half __attribute__((vector_size(8), aligned(1), may_alias));
+    return (words) __builtin_convertvector(*(const half *)p, shorts);
+}
+
+INLINE words vload_shorts(const void *p) {
+    typedef uint16_t half __attribute__((vector_size(8), aligned(2), may_alias));
+    return __builtin_convertvector(*(const half *)p, words);
+}
+
+#if defined(__aarch64__)
+#define LEAST_BYTE (-128)
+INLINE words vdot_bytes(words a, words b, words c) {
+    const int8x16_t x = (int8x16_t)a, w = (int8x16_t)b;
+#ifdef MLP_DOT_PRODUCTS
+    return (words)vdotq_s32((int32x4_t)c, x, w);
+#else
+    /* No weight is -128, so two products fit 16 bits. */
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
+    return (words)vpadalq_s16((int32x4_t)c, pairs);
+#endif
+}
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+INLINE words vdot_shorts(words a, words b, words c) {
+    return (words)_mm_add_epi32((__m128i)c, _mm_madd_epi16((__m128i)a, (__m128i)b));
+}
+#else
+INLINE words vdot_shorts(words a, words b, words c) {
+    for (int i = 0; i < 8; i++) c[i / 2] += (uint32_t)(((shorts)a)[i] * ((shorts)b)[i]);
+    return c;
+}
+#endif
+#endif

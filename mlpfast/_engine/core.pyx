@@ -8,6 +8,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from libc.limits cimport INT_MAX
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.stdlib cimport free
 from libc.string cimport memset
 
 from mlpfast._engine.mlp cimport *
@@ -21,6 +22,7 @@ cdef extern from "Python.h":
 cnp.import_array()
 
 ISAS = {"avx512": MLP_AVX512, "avx2": MLP_AVX2, "portable": MLP_PORTABLE}
+PRECISIONS = {"bfloat16": MLP_BFLOAT16, "int8": MLP_INT8}
 BACKENDS = {"auto": MLP_AUTO, "blas": MLP_BLAS, "fused": MLP_FUSED, "naive": MLP_NAIVE}
 OUTPUT_FUNCTIONS = {"softmax": MLP_SOFTMAX_OUT, "sigmoid": MLP_SIGMOID_OUT, "identity": MLP_IDENTITY_OUT,
                 "exp": MLP_EXP_OUT}
@@ -46,6 +48,10 @@ class NotFinite(ArithmeticError):
 
 def isa_supported(str isa):
     return mlp_isa_supported(ISAS[isa])
+
+
+def has_dot_products(str isa, str precision):
+    return mlp_has_dot_products(ISAS[isa], PRECISIONS[precision])
 
 
 def set_cores(int cores):
@@ -192,11 +198,12 @@ cdef class Network:
     cdef readonly tuple scalings
     cdef dict owners  # of what C may still read, by identity
     cdef void *entry
+    cdef bint frozen
 
     def __cinit__(self):
         self.c, self.owners = &self.shared.net, {}
 
-    def __init__(self, ops, str output, dtype, str isa, str backend, int threads):
+    def __init__(self, ops, str output, dtype, str isa, bint dot_products, str backend, int threads):
         self.c.ops = <mlp_op *>PyMem_Calloc(len(ops), sizeof(mlp_op))
         if self.c.ops == NULL:
             raise MemoryError("no memory for the ops")
@@ -212,7 +219,7 @@ cdef class Network:
                 op.factor = self.padded_row(given.scale.factor, op.outputs) if given.scale else NULL
                 op.offset = self.padded_row(given.scale.offset if given.scale else 0, op.outputs)
         self.c.output, self.c.isa, self.c.backend = OUTPUT_FUNCTIONS[output], ISAS[isa], BACKENDS[backend]
-        self.c.threads = threads
+        self.c.threads, self.c.dot_products = threads, dot_products
         mlp_lay_out(self.c)
         self.scalings = None, None
         self.parameters = self.zeros()
@@ -221,6 +228,9 @@ cdef class Network:
     def __dealloc__(self):
         if self.entry != NULL:
             mlp_release_entry_point(&self.shared)
+        cdef int op
+        for op in range(self.c.n_ops):
+            free(self.c.ops[op].packed)
         PyMem_Free(self.c.ops)
 
     cdef void *padded_row(self, values, int width) except NULL:
@@ -244,6 +254,20 @@ cdef class Network:
                 weights.append(stored[:, :op.inputs] if op.output_major else stored[:, :op.outputs].T)
             biases.append(buffer[op.biases:op.biases + op.outputs])
         return weights, biases
+
+    def freeze(self, list narrow):
+        self.frozen, self.parameters.flags.writeable = True, False
+        cdef mlp_narrow_weights weights
+        dense = [op for op in range(self.c.n_ops) if self.c.ops[op].kind == MLP_DENSE]
+        for op, given in zip(dense, narrow, strict=True):
+            if given is None:
+                continue
+            weights.precision = PRECISIONS[given.precision]
+            weights.values = address(given.values, cnp.NPY_INT8 if weights.precision == MLP_INT8 else cnp.NPY_UINT16)
+            weights.input_scales = <float *>address(given.input_scales, cnp.NPY_FLOAT32)
+            weights.output_scales = <float *>address(given.output_scales, cnp.NPY_FLOAT32)
+            if mlp_quantize(self.c, op, weights) != MLP_OK:
+                raise MemoryError("no memory for the packed weights")
 
     @property
     def uses_blas(self):
@@ -370,6 +394,9 @@ cdef class Writing:
     cdef Network network
 
     def __init__(self, Network network not None, bint reentrant=False):
+        if network.frozen:
+            raise ValueError("a quantized network cannot be trained or changed: change the original and quantize "
+                             "it again, or take a float32 copy with net[:]")
         if reentrant and network.shared.writer == this_thread:  # as from a fit's callback
             return
         if not self.take(network):

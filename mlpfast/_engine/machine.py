@@ -19,6 +19,13 @@ def current_isa() -> str:
     return choice("MLPFAST_ISA, on this CPU,", wanted.strip().lower(), SUPPORTED_ISAS)
 
 
+def uses_dot_products() -> bool:
+    return (
+        choice("MLPFAST_DOT_PRODUCTS", os.environ.get("MLPFAST_DOT_PRODUCTS", "").strip() or "1", ("0", "1"))
+        == "1"
+    )
+
+
 def _read(path: str) -> str:
     try:
         with open(path) as file:
@@ -91,18 +98,27 @@ class Info(dict[str, Any]):
     """A dict that prints one fact a line."""
 
     def __repr__(self) -> str:
-        shown = {key: ", ".join(value) if isinstance(value, list) else value for key, value in self.items()}
+        shown = {
+            key: ", ".join(value) or "none" if isinstance(value, list) else value
+            for key, value in self.items()
+        }
         return "\n".join(f"{key:<12} {value}" for key, value in shown.items())
 
 
 def info() -> Info:
-    """The version, CPU, kernels in use (`isa`) and on offer (`isas`), BLAS and default thread count."""
+    """The version, CPU, kernels in use (`isa`) and on offer (`isas`), the narrow types that the CPU
+    multiplies in one instruction (`dot_products`), BLAS and the default thread count."""
     configuration, kernel = load_blas()
     return Info(
         version=__version__,
         cpu=_cpu_name(),
         isa=current_isa(),
         isas=list(SUPPORTED_ISAS),
+        dot_products=[
+            name
+            for name in native.PRECISIONS
+            if uses_dot_products() and native.has_dot_products(current_isa(), name)
+        ],
         blas=" ".join(configuration.split()[:2]),
         blas_kernel=kernel,
         threads=default_threads(),

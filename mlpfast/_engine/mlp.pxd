@@ -10,6 +10,8 @@ cdef extern from "mlp.h" nogil:
         MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE
     ctypedef enum mlp_isa:
         MLP_PORTABLE, MLP_AVX2, MLP_AVX512
+    ctypedef enum mlp_precision:
+        MLP_BFLOAT16, MLP_INT8
     ctypedef enum mlp_backend:
         MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE
     ctypedef enum mlp_output_function:
@@ -40,6 +42,7 @@ cdef extern from "mlp.h" nogil:
         double dropout, epsilon
         const void *factor
         const void *offset
+        void *packed
         bint output_major
         ptrdiff_t stride, weights, biases
 
@@ -54,11 +57,18 @@ cdef extern from "mlp.h" nogil:
         mlp_output_function output
         mlp_type type
         mlp_isa isa
+        bint dot_products
         mlp_backend backend
         int threads
         mlp_scaling input_scaling, target_scaling
         ptrdiff_t length
         void *parameters
+
+    ctypedef struct mlp_narrow_weights:
+        mlp_precision precision
+        const void *values
+        const float *input_scales
+        const float *output_scales
 
     ctypedef struct mlp_shared_network:
         mlp_network net
@@ -128,18 +138,20 @@ cdef extern from "mlp.h" nogil:
     ctypedef struct mlp_job:
         int64_t batch
         int moments
-        bint csr, lazy, input_gradient
+        bint csr, lazy, input_gradient, bfloat16
 
     ctypedef struct mlp_workspace:
         pass
 
     bint mlp_isa_supported(mlp_isa isa)
+    bint mlp_has_dot_products(mlp_isa isa, mlp_precision precision)
     void mlp_set_cores(int cores)
     const char *mlp_load_blas(const char *path)
     const char *mlp_blas_version()
     const char *mlp_blas_kernel()
     double mlp_multiply_add_loop(mlp_isa isa, int64_t iterations)
     void mlp_lay_out(mlp_network *net)
+    mlp_status mlp_quantize(mlp_network *net, int op, mlp_narrow_weights weights)
     bint mlp_uses_blas(const mlp_network *net)
     bint mlp_multiplies_csr(const mlp_network *net, const mlp_input_matrix *x, bint lazy)
     mlp_status mlp_scan(void *out, mlp_scan_kind, const mlp_network *, const mlp_input_matrix *,

@@ -7,6 +7,7 @@ from .._checks import Array
 
 MODULE_PATH: str
 ISAS: dict[str, int]
+PRECISIONS: dict[str, int]
 BACKENDS: dict[str, int]
 OUTPUT_FUNCTIONS: dict[str, int]
 ACTIVATIONS: dict[str, int]
@@ -20,6 +21,7 @@ JACOBIAN: int
 class NotFinite(ArithmeticError): ...
 
 def isa_supported(isa: str) -> bool: ...
+def has_dot_products(isa: str, precision: str) -> bool: ...
 def set_cores(cores: int) -> None: ...
 def open_blas(path: bytes) -> tuple[str, str]:
     """The library's version and the kernel that it chose."""
@@ -43,13 +45,23 @@ class Network:
     scalings: tuple[Any, Any]
     uses_blas: bool
     def __init__(
-        self, ops: Sequence[Any], output: str, dtype: np.dtype[Any], isa: str, backend: str, threads: int
+        self,
+        ops: Sequence[Any],
+        output: str,
+        dtype: np.dtype[Any],
+        isa: str,
+        dot_products: bool,
+        backend: str,
+        threads: int,
     ) -> None: ...
     def zeros(self) -> Array:
         """A buffer laid out like the parameters."""
 
     def views(self, buffer: Array, kind: str = "dense") -> tuple[list[Array], list[Array]]:
         """The (outputs, inputs) weights and the biases in such a buffer, or the norms' gains and biases."""
+
+    def freeze(self, narrow: list[Any]) -> None:
+        """Refuse all changes from now on. `narrow` has each dense op's `NarrowWeights`, or None."""
 
     def entry_point(self) -> int:
         """The address of a C function that predicts for as long as this network lives."""
@@ -103,6 +115,7 @@ class Workspace:
         batch: int,
         moments: int = 2,
         lazy: bool = False,
+        bfloat16: bool = False,
         input_gradient: bool = False,
     ) -> None: ...
     def copy(self, to: Array, source: Array) -> None:

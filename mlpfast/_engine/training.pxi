@@ -50,9 +50,9 @@ cdef class Workspace:
     cdef Network network
 
     def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2,
-                 bint lazy=False, bint input_gradient=False):
+                 bint lazy=False, bint bfloat16=False, bint input_gradient=False):
         cdef mlp_job job
-        job.batch, job.moments, job.input_gradient = batch, moments, input_gradient
+        job.batch, job.moments, job.bfloat16, job.input_gradient = batch, moments, bfloat16, input_gradient
         job.csr = not input_gradient and mlp_multiplies_csr(network.c, &x.c, lazy)
         job.lazy = lazy and job.csr
         self.network, self.net = network, network.shared.net

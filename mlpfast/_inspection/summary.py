@@ -1,6 +1,7 @@
 """A network's layers, the shapes of their products, and where the parameters are."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from .._architecture import Architecture
 from .._data import Scaling
@@ -48,6 +49,7 @@ class Summary:
     architecture: Architecture
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
+    narrow_layers: Mapping[int, str] = field(default_factory=dict)  # the precision of each
 
     @property
     def n_parameters(self) -> int:
@@ -76,7 +78,11 @@ class Summary:
 
     def _notes(self) -> list[str]:
         scalings = {"inputs": self.input_scaling, "targets": self.target_scaling}
-        return [f"Scaling: {name} are {_describe(scaling)}." for name, scaling in scalings.items() if scaling]
+        notes = [
+            f"Scaling: {name} are {_describe(scaling)}." for name, scaling in scalings.items() if scaling
+        ]
+        layers = ", ".join(map(str, self.narrow_layers))
+        return notes + [f"Layers in {precision}: {layers}." for precision in set(self.narrow_layers.values())]
 
     def __repr__(self) -> str:
         return "\n".join(

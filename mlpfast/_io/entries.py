@@ -41,6 +41,9 @@ class Entries:
     def __contains__(self, key: str) -> bool:
         return key in self._left
 
+    def peek(self, key: str) -> Any:
+        return self._left[key]
+
     def take(self, key: str) -> Any:
         if key not in self._left:
             raise ValueError(f"{reprlib.repr(key)} is missing from {self._name}")

@@ -19,6 +19,7 @@ from .._settings import SGD, Adam
 from .entries import Entries, validating
 from .layer_entries import layer_entries, read_layers
 from .migrations import upgraded
+from .narrow_entries import narrow_entries, read_narrow, read_precision
 
 Header = dict[str, Any]
 _OPTIMIZERS: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam}
@@ -87,6 +88,8 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
         for (name, _), view in zip(_shapes(shape, len(state.moments)), _views(model), strict=False):
             arrays[name] = view.copy(order="C")
             require_finite(name, arrays[name])
+        for layer, narrow in enumerate(model.narrow_weights):
+            arrays |= narrow_entries(f"layers.{layer}", narrow) if narrow else {}
         for name in _SCALINGS:
             if (scaling := getattr(schema, name)) is not None:
                 arrays |= {f"{name}.offset": scaling.offset, f"{name}.scale": scaling.scale}
@@ -103,6 +106,7 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
             "layers": layer_entries(shape.layers),
             "output": shape.output,
             "dtype": shape.dtype.name,
+            **({"precision": model.precision} if model.precision else {}),
             "classes": encoding,
             "columns": None if schema.columns is None else list(schema.columns),
             "example_shape": None if schema.example_shape is None else list(schema.example_shape),
@@ -218,7 +222,15 @@ def from_state(
         shape = _architecture(entries)
         state = read_train_state(entries)
         n_moments = whole("moments", entries.take("moments"), 0, state.optimizer.n_moments)
-        values = [tensors.take_finite(key, shape.dtype, *size) for key, size in _shapes(shape, n_moments)]
+        precision = read_precision(entries, shape)
+        narrow = {
+            f"layers.{i}.weight": read_narrow(f"layers.{i}", op, precision, tensors)
+            for i, op in enumerate(shape.dense_ops)
+        }
+        values = [
+            0 if narrow.get(key) else tensors.take_finite(key, shape.dtype, *size)
+            for key, size in _shapes(shape, n_moments)
+        ]
         schema, history = _schema(shape, entries, tensors), _history(entries, tensors)
         seed = whole("seed", entries.take("seed"), 0, 2**64 - 1)
         standardize = flag_or_auto("standardize", entries.take("standardize"))
@@ -232,6 +244,8 @@ def from_state(
     model.train_state, model.history, model.best_epoch = state, history, best_epoch
     for view, stored in zip(_views(model), values, strict=True):
         view[...] = stored
+    if precision:
+        model.freeze(precision, list(narrow.values()))
     model.set_schema(schema)
     model.standardize = standardize
     model.set_origin(drew_weights, first, last)

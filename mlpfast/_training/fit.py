@@ -32,6 +32,7 @@ class FitConfig:
     loss: Loss | None
     label_smoothing: float
     shuffle: bool
+    precision: str | None = None
     epochs: int | None = 1
     schedule: Schedule | None = None
     patience: int | None = None
@@ -154,6 +155,13 @@ def fit(
         raise ValueError(
             "patience watches the validation loss: pass validation=(X, y) or a fraction such as 0.1"
         )
+    if config.precision is not None:
+        dtype = model.architecture.dtype.name
+        _checks.choice(
+            f"precision, for a {dtype} network,",
+            config.precision,
+            [dtype, *["bfloat16"] * (dtype == "float32")],
+        )
     objective = Objective.checked(model, config.loss, config.label_smoothing)
     with model.writing():
         model.stream = None
@@ -185,9 +193,10 @@ def fit(
             if config.epochs == 0:
                 before.restore()
                 return
-            _train(
-                model, Trainer(model, data, objective, config.batch_size, before), held_out, objective, config
+            trainer = Trainer(
+                model, data, objective, config.batch_size, before, config.precision == "bfloat16"
             )
+            _train(model, trainer, held_out, objective, config)
         except KeyboardInterrupt:
             # It keeps the steps taken so far, unless they overflowed.
             buffers = model.engine.parameters, *model.train_state.moments

@@ -53,6 +53,7 @@ class Trainer:
         objective: Objective,
         batch_size: int,
         checkpoint: Snapshot | None = None,
+        bfloat16: bool = False,
         **overrides: Any,
     ) -> None:
         self._model, self._data, self._objective = model, data, objective
@@ -70,7 +71,7 @@ class Trainer:
         self.rows, self.batch_size = len(data), min(batch_size, len(data))
         self.steps_per_epoch = -(-len(data) // self.batch_size)
         self.epoch = self.steps = 0  # of this trainer
-        self._workspace = model.workspace_for(data.x, self.batch_size, lazy)
+        self._workspace = model.workspace_for(data.x, self.batch_size, lazy, bfloat16)
         self._first_run = 1 + 20_000_000 // ((model.engine.parameters.size + 1) * (self.batch_size + 8))
         self._steps_per_run = self._first_run
 

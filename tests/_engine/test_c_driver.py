@@ -1,28 +1,15 @@
-"""The C layer with no Python around it, against the oracle.
+"""The C layer with no Python around it, against the oracle."""
 
-tools/check_cpus.sh sets DRIVER_CC and DRIVER_EMULATOR to run the same on aarch64.
-"""
-
-import os
-import subprocess
-from pathlib import Path
-
+import c_driver
 import numpy as np
 import pytest
+from c_driver import flat
 from networks import TOLERANCES, assert_close, parameters, random_data, random_network
 from oracle import ACTIVATIONS, OBJECTIVES, Oracle
 
 import mlpfast
 from mlpfast import _engine
 
-ROOT = Path(__file__).parents[2]
-COMPILE = [
-    os.environ.get("DRIVER_CC", "cc"),
-    "-std=gnu11",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-pthread",
-]
 # The engine's name and parameter for each of the oracle's objectives.
 LOSSES = [
     *(("cross_entropy", 0), ("binary_cross_entropy", 0), ("squared", 0), ("absolute", 0)),
@@ -35,32 +22,9 @@ OPTIMIZERS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    folder, kernels = tmp_path_factory.mktemp("driver"), ROOT / "csrc/kernels/kernels.c"
-    emulator = os.environ.get("DRIVER_EMULATOR", "").split()
-    command, aliases = [*COMPILE, "-O3" if emulator else "-O0"], []
-    for bits in (32, 64):
-        macros = ['-DMLP_ISA_HEADER="portable.h"', f"-DMLP_BITS={bits}", f"-DMLP_KERNELS=mlp_portable_{bits}"]
-        subprocess.run([*command, *macros, "-c", kernels, "-o", folder / f"{bits}.o"], check=True)
-        # The driver uses the portable kernels only, so no others need compiling.
-        aliases += [f"-Dmlp_{isa}_{bits}=mlp_portable_{bits}" for isa in ("avx2", "avx512")]
-    sources = [
-        ROOT / "tests/support/driver.c",
-        *set(ROOT.glob("csrc/*/*.c")) - {kernels},
-        *folder.glob("*.o"),
-    ]
-    subprocess.run([*command, *aliases, *sources, "-lm", "-ldl", "-o", folder / "driver"], check=True)
-    return [*emulator, folder / "driver"]
-
-
-def flat(*arrays):
-    return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("seed", range(len(ACTIVATIONS) * len(OBJECTIVES)))
-def test_random_networks(driver, seed, dtype):
+def test_random_networks(seed, dtype):
     random = np.random.default_rng(seed)
     objective, function = divmod(seed, len(ACTIVATIONS))
     (output, loss), (loss_name, parameter) = OBJECTIVES[objective], LOSSES[objective]
@@ -75,15 +39,38 @@ def test_random_networks(driver, seed, dtype):
     X /= 4
     targets = np.eye(sizes[-1])[y] if output == "softmax" else y
 
-    functions = [_engine.ACTIVATIONS[name] for name in (activation, activation, "identity")]
-    layers = [[*sizes[index : index + 2], code, 0.01, 0] for index, code in enumerate(functions)]
-    network = [X.itemsize, threads, _engine.OUTPUT_FUNCTIONS[output], len(layers)], layers, *parameters(net)
     config = [batch, optimizer.lr, parameter, _engine.LOSSES[loss_name], *settings]
-    given = flat(*network, len(X), X, targets, config).tobytes()
-    written = np.frombuffer(subprocess.check_output(driver, input=given, timeout=120))
+    written = c_driver.run(c_driver.build(), net, activation, threads, len(X), X, targets, config)
 
     oracle, tolerance, start = Oracle(net, activation), TOLERANCES[dtype], flat(*parameters(net))
     expected = [oracle.outputs(X), oracle.jacobian(X[:1]), oracle.fit(X, y, 1, batch, optimizer, loss=loss)]
     *parts, trained = np.split(written, np.cumsum([np.size(part) for part in expected]))
     assert_close(parts, [np.ravel(part) for part in expected], tolerance)
     assert_close(trained - start, flat(*oracle.parameters) - start, 10 * tolerance)
+
+
+@pytest.mark.parametrize(
+    "kernels", [name for name, (_, *flags) in c_driver.BFLOAT16.items() if c_driver.DOT in flags]
+)
+@pytest.mark.parametrize(
+    ("sizes", "batch", "threads"),
+    [
+        ([64, 64, 64], 64, 1),
+        ([67, 131, 65], 71, 1),
+        ([300, 129, 97], 131, 2),
+        ([75, 70, 66, 3], 531, 1),
+        ([530, 200, 64], 65, 3),
+    ],
+)
+def test_training_in_bfloat16(kernels, sizes, batch, threads):
+    """All three GEMMs, at odd sizes. The weights change as in float32, to bfloat16's precision."""
+    net = random_network(sizes, activation="tanh", output="identity")
+    X, y = random_data(net, 2 * batch)
+    config = [batch, 0.02, 0, _engine.LOSSES["squared"], *OPTIMIZERS[0][1]]
+    command, start = [*c_driver.build(bfloat16=kernels), "bfloat16"], flat(*parameters(net))
+    change = c_driver.run(command, net, "tanh", threads, len(X), X, y, config)[-len(start) :] - start
+    oracle = Oracle(net, "tanh")
+    oracle.fit(X, y, 1, batch, OPTIMIZERS[0][0])
+    expected = flat(*oracle.parameters) - start
+    assert 3e-4 < np.linalg.norm(change - expected) / np.linalg.norm(expected) < 1e-2
+    assert abs(change - expected).max() < 0.01 * abs(expected).max()

@@ -1,7 +1,8 @@
 /* Predicts and trains with the C layer alone, with no Python. See test_c_driver.py.
  *
  * Reads doubles: the settings, the sizes, the parameters, X and the targets. Writes doubles: the outputs, the
- * Jacobian, the loss of one epoch and the parameters after it. */
+ * Jacobian, the loss of one epoch and the parameters after it. With the argument "quantized" it reads narrow
+ * weights after the parameters, and writes the logits of X alone. With "bfloat16" it trains in that type. */
 #include "../../csrc/mlp.h"
 
 #include <stdio.h>
@@ -47,6 +48,7 @@ static void for_each_parameter(void (*visit)(void *, ptrdiff_t)) {
 static void read_network(void) {
     net.type = next() == 4 ? MLP_F32 : MLP_F64;
     net.backend = MLP_FUSED;
+    net.dot_products = true;
     net.threads = next();
     net.output = next();
     net.n_ops = next();
@@ -63,6 +65,28 @@ static void read_network(void) {
     mlp_lay_out(&net);
     net.parameters = zeros(net.length);
     for_each_parameter(read_element);
+}
+
+static const float *read_scales(int count) {
+    float *scales = zeros(count);
+    for (int i = 0; i < count; i++) scales[i] = (float)next();
+    return scales;
+}
+
+static void read_narrow_weights(int op) {
+    const int inputs = net.ops[op].inputs, outputs = net.ops[op].outputs;
+    void *values = zeros(inputs * outputs);
+    mlp_narrow_weights weights = {.precision = next(), .values = values};
+    for (int i = 0; i < inputs * outputs; i++)
+        if (weights.precision == MLP_INT8)
+            ((int8_t *)values)[i] = (int8_t)next();
+        else
+            ((uint16_t *)values)[i] = (uint16_t)next();
+    if (weights.precision == MLP_INT8) {
+        weights.input_scales = read_scales(inputs);
+        weights.output_scales = read_scales(outputs);
+    }
+    if (mlp_quantize(&net, op, weights) != MLP_OK) exit(4);
 }
 
 static mlp_input_matrix read_matrix(int rows, int columns) {
@@ -84,7 +108,7 @@ static void predict(mlp_output_kind kind, const mlp_input_matrix *x, int rows, i
     for (int i = 0; i < rows * width; i++) write_element(request.out, i);
 }
 
-static void train(const mlp_input_matrix *x, mlp_input_matrix targets) {
+static void train(const mlp_input_matrix *x, mlp_input_matrix targets, bool bfloat16) {
     const int batch = next();
     const double rate = next(), parameter = next();
     mlp_objective objective = {.loss = next(), .cap = 1e300, .targets = targets};
@@ -101,18 +125,21 @@ static void train(const mlp_input_matrix *x, mlp_input_matrix targets) {
     const double scale = net.output == MLP_SOFTMAX_OUT ? 1 : 1. / targets.columns;
     const mlp_dataset data = {.x = *x, .objective = objective, .loss_scale = scale, .gradient_scale = scale};
     const mlp_steps steps = {.order = order, .count = x->rows, .rates = rates};
-    mlp_workspace *workspace = mlp_workspace_new(&net, (mlp_job){.batch = batch, .moments = 2});
+    mlp_workspace *workspace = mlp_workspace_new(&net, (mlp_job){.batch = batch, .moments = 2, .bfloat16 = bfloat16});
     if (!workspace || mlp_train(workspace, &optimizer, &data, &steps) != MLP_OK) exit(3);
     put(mlp_take_loss(workspace) / x->rows);
     for_each_parameter(write_element);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    const bool quantized = count > 1 && !strcmp(arguments[1], "quantized");
     read_network();
+    for (int op = 0; quantized && op < net.n_ops; op++) read_narrow_weights(op);
     mlp_set_cores(net.threads);
     const int rows = next(), inputs = net.ops[0].inputs, outputs = net.ops[net.n_ops - 1].outputs;
-    const mlp_input_matrix x = read_matrix(rows, inputs), targets = read_matrix(rows, outputs);
-    predict(MLP_OUTPUTS, &x, rows, outputs);
+    const mlp_input_matrix x = read_matrix(rows, inputs);
+    predict(quantized ? MLP_LOGITS : MLP_OUTPUTS, &x, rows, outputs);
+    if (quantized) return 0;
     predict(MLP_JACOBIAN, &x, 1, outputs * inputs);
-    train(&x, targets);
+    train(&x, read_matrix(rows, outputs), count > 1 && !strcmp(arguments[1], "bfloat16"));
 }

@@ -1,0 +1,68 @@
+/* Blocking a GEMM for the caches, and the choice between dense and sparse tiles, for any kind of word. */
+#pragma once
+#include "tiles.h"
+#include "zeros.h"
+
+enum { DENSE_DEPTH = DENSE_VECTORS == 2 ? 256 : 128, SPARSE_DEPTH = 64 };
+enum { CACHED_WEIGHTS = 256 << 10 }; /* bytes, beside two moments */
+
+/* The including file defines this. It sets s->b to the block of B for s->column and for words
+ * [from, from + s->depth), which it may put in `room`. */
+INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
+
+/* Compares measured cycles for one row against one block of B. */
+static bool skipping_pays(const mlp_gemm *p) {
+    if (p->k == 0) return false;
+
+    if (p->m == 1) return true;
+    const int vectors = mlp_ceil_div(p->n, LANES), panels = mlp_ceil_div(vectors, SPARSE_VECTORS);
+    const float steps = (float)p->k / (float)mlp_ceil_div(p->k, SPARSE_DEPTH);
+    const float dense = steps * 0.53f * (float)vectors;
+    const float overhead = 14.f * (float)panels + 2.5f * (float)vectors + (p->a_transposed ? 12 : 6);
+    /* A step loads its vectors and one element, but cannot be quicker than its sums allow. */
+    const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,
+                step = loading > 2.9f ? loading : 2.9f;
+    if (dense <= overhead) return false;
+    return density_of_a(p) * steps * step + overhead < dense;
+}
+
+/* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
+INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
+    real *const room = scratch;
+    uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
+    const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH, widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
+    const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
+    s->carried = room + 128 * PANEL;
+    s->prefetch = p->prefetch;
+    s->prefetches_for_update = s->epilogue->kind == MLP_ADAM_STEP && p->k >= 16 &&
+                               (ptrdiff_t)p->m * vectors * VECTOR_BYTES > CACHED_WEIGHTS;
+    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
+    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
+    if (sparse) mark_nonzeros(nonzero, chunk);
+    for (int done = 0, panels = mlp_ceil_div(vectors, widest); panels; panels--) {
+        /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
+        const int width = p->packed ? widest : mlp_ceil_div(vectors - done, panels);
+        s->column = done * LANES;
+        s->columns = mlp_min(width * LANES, p->n - s->column);
+        done += width;
+        for (int from = 0; from == 0 || from < k; from += depth) {
+            s->depth = mlp_min(depth, k - from);
+            s->first = from == 0;
+            s->last = from + depth >= k;
+            s->a = (const real *)chunk->a.data + from * s->a_step;
+            s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
+            load_b(s, p, from, room);
+            sparse ? sparse_panel(s) : dense_panel(s);
+        }
+    }
+}
+
+/* The GEMM of some of A's rows. */
+INLINE mlp_gemm chunk_of(const mlp_gemm *p, int row) {
+    mlp_gemm chunk = *p;
+    chunk.m = mlp_min(MLP_CHUNK_ROWS, p->m - row);
+    chunk.a = p->a_transposed ? window(p->a, 0, row) : window(p->a, row, 0);
+    return chunk;
+}
+
+INLINE ptrdiff_t whole_vectors(int columns) { return mlp_ceil_div(columns, LANES) * LANES; }

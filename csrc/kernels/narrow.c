@@ -1,0 +1,73 @@
+/* The GEMM on narrow numbers. Compiled for each instruction set, MLP_PRECISION and MLP_DOT_PRODUCTS (see
+ * simd/words.h), with MLP_KERNELS set. It narrows a chunk of A to words, and hands it to the usual tiles. */
+#include "blocks.h"
+#include "narrowing.h"
+
+/* ---- Packed weights: panels of PANEL outputs, each with a row of words for every GROUP inputs ---- */
+
+enum { ITEM = MLP_PRECISION / 8, PACKED_ROW = PANEL / (1 + HALF_WORDS) /* in lanes */ };
+/* Up to this many rows, widening half words as they are loaded costs less than a pass of its own. */
+enum { FEW_ROWS = 4 };
+
+static size_t packed_bytes(int inputs, int outputs) {
+    return (size_t)mlp_ceil_div(outputs, PANEL) * (size_t)mlp_ceil_div(inputs, GROUP) * PANEL * GROUP * ITEM;
+}
+
+static void pack(void *zeros, const void *values, int inputs, int outputs) {
+    for (ptrdiff_t j = 0; j < outputs; j++) {
+        char *column =
+            (char *)zeros + packed_bytes(inputs, (int)(j / PANEL * PANEL)) + j % PANEL * GROUP * ITEM;
+        for (ptrdiff_t p = 0; p < inputs; p++)
+            memcpy(column + (p / GROUP * PANEL * GROUP + p % GROUP) * ITEM,
+                   (const char *)values + (j * inputs + p) * ITEM, ITEM);
+    }
+}
+
+INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
+    const int column = p->first_packed + s->column;
+    real *const words = (real *)p->packed->words + column % PANEL / (1 + HALF_WORDS) +
+                        ((ptrdiff_t)(column / PANEL) * mlp_ceil_div(p->k, GROUP) + from) * PACKED_ROW;
+    s->b = (mlp_matrix){words, PACKED_ROW};
+    if (!HALF_WORDS || s->b_has_half_words) return;
+    const ptrdiff_t width = whole_vectors(s->columns);
+    for (int step = 0, depth = s->depth; step < depth; step++)
+        for (int j = 0; j < width; j += LANES)
+            vstore(room + step * width + j, (vec)vload_half_words(words + step * PACKED_ROW + j / 2));
+    s->b = (mlp_matrix){room, width};
+}
+
+/* ---- The GEMM ---- */
+
+INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
+#ifdef NARROWS_WEIGHTS
+    if (!p->packed) {
+        s->b = (mlp_matrix){room, whole_vectors(s->columns)};
+        narrow_b(s->b, p, from, s->depth, s->column, s->columns);
+        return;
+    }
+#endif
+    packed_block(s, p, from, room);
+}
+
+static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    row_scales rows;
+    panel s = {.epilogue = e, .apply_epilogue = floats->apply_epilogue};
+    for (; s.row < p->m; s.row += s.rows) {
+        mlp_gemm chunk = chunk_of(p, s.row);
+        s.rows = chunk.m;
+        s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
+        s.b_has_half_words = HALF_WORDS && s.rows <= FEW_ROWS;
+        multiply_chunk(&s, p, &chunk, s.b_has_half_words || skipping_pays(&chunk), scratch);
+    }
+}
+
+#ifdef NARROWS_WEIGHTS
+/* Narrowing both operands pays only in a large GEMM, and where skipping zeros would not save as much. */
+static bool pays(const mlp_gemm *p) {
+    return p->m >= 64 && p->n >= 64 && p->k >= 64 && p->k <= MLP_MOST_NARROW_INPUTS && density_of_a(p) > 0.3f;
+}
+#else
+#define pays NULL
+#endif
+
+const mlp_narrow_kernels MLP_KERNELS = {PANEL, GROUP > 1, packed_bytes, pack, gemm, pays};

@@ -1,0 +1,43 @@
+"""A quantized layer's weights as tensors of a model file, and back."""
+
+import numpy as np
+
+from .. import _engine
+from .._architecture import Architecture
+from .._checks import Array, choice, require_finite
+from .._narrow import LARGEST_INT8, NarrowWeights
+from .._ops import Op
+from .entries import Entries
+
+
+def narrow_entries(layer: str, weights: NarrowWeights) -> dict[str, Array]:
+    """They take the place of the layer's float weights."""
+    parts = {
+        "weight": weights.values,
+        "input_scales": weights.input_scales,
+        "output_scales": weights.output_scales,
+    }
+    return {f"{layer}.{name}": values.copy() for name, values in parts.items() if values is not None}
+
+
+def read_precision(header: Entries, shape: Architecture) -> str | None:
+    if "precision" not in header:
+        return None
+    if shape.dtype != np.float32:
+        raise ValueError(f"a quantized network's dtype must be float32, got {shape.dtype}")
+    return choice("precision", header.take("precision"), _engine.PRECISIONS)
+
+
+def read_narrow(layer: str, op: Op, precision: str | None, tensors: Entries) -> NarrowWeights | None:
+    """None, with nothing taken, for a layer that keeps its floats."""
+    name = f"{layer}.weight"
+    if not precision or name not in tensors or tensors.peek(name).dtype.kind == "f":
+        return None
+    values = tensors.take_finite(name, np.int8 if precision == "int8" else np.uint16, op.outputs, op.inputs)
+    sides = {"input_scales": op.inputs, "output_scales": op.outputs} if precision == "int8" else {}
+    scales = [tensors.take_finite(f"{layer}.{side}", np.float32, width) for side, width in sides.items()]
+    if values.min() < -LARGEST_INT8:
+        raise ValueError(f"{name} has -128, but int8 weights run from -127 to 127")
+    weights = NarrowWeights(precision, *(np.array(part, order="C") for part in (values, *scales)))
+    require_finite(name, weights.widened())
+    return weights
