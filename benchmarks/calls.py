@@ -6,6 +6,8 @@ residual_epoch  32-128, two blocks of LayerNorm-256-GELU-128, then 10; Adam, 12,
 residual_row    one row through that network; ONNX Runtime
 elu_row         one row through 48-512-256-128-12 with ELU; ONNX Runtime
 jacobian        of 6-256-256-2000 with tanh, at one row; forward mode in NumPy
+large_batch     2,048 rows through 2048-4096-4096-100 with tanh; the bare products in NumPy
+large_blas      the same with backend="blas"
 hashed_step     256 rows with 60 of 2^20 columns each, 64 hidden; PyTorch's EmbeddingBag with SparseAdam
 
 Each side runs in fresh processes, in turn, on one thread and on all. Its better median counts.
@@ -14,6 +16,7 @@ Each side runs in fresh processes, in turn, on one thread and on all. Its better
 from __future__ import annotations
 
 import argparse
+import functools
 import subprocess
 import sys
 import tempfile
@@ -31,7 +34,7 @@ from mlpfast._text import format_table
 from mlpfast.layers import Dense, LayerNorm, Residual
 
 Call = Callable[[], object]
-SECONDS = 0.5
+SECONDS = 0.3
 HASHED, ENTRIES, HASHED_BATCH, HASHED_STEPS = 2**20, 60, 256, 400
 
 
@@ -154,6 +157,21 @@ def jacobian(ours: bool) -> Call:
     return forward_mode
 
 
+def large_batch(ours: bool, backend: str = "auto") -> Call:
+    net, X = (
+        MLP([2048, 4096, 4096, 100], activation="tanh", seed=0, backend=backend),
+        _table(2048, 2048, 2)[0],
+    )
+    if ours:
+        return lambda: net.logits(X)
+    matrices = [W.T.copy() for W in net.weights]
+    return lambda: functools.reduce(np.matmul, matrices, X)
+
+
+def large_blas(ours: bool) -> Call:
+    return large_batch(ours, "blas")
+
+
 def hashed_step(ours: bool) -> Call:
     """A call is an epoch of HASHED_STEPS."""
     rows, stride = HASHED_BATCH * HASHED_STEPS, HASHED // ENTRIES
@@ -188,7 +206,17 @@ def hashed_step(ours: bool) -> Call:
 
 CALLS = {
     call.__name__: call
-    for call in (partial_fit, own_step, residual_epoch, residual_row, elu_row, jacobian, hashed_step)
+    for call in (
+        partial_fit,
+        own_step,
+        residual_epoch,
+        residual_row,
+        elu_row,
+        jacobian,
+        hashed_step,
+        large_batch,
+        large_blas,
+    )
 }
 
 
@@ -208,17 +236,25 @@ def _in_new_process(name: str, ours: bool, threads: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
-    parser.add_argument("--processes", type=int, default=3, help="for each side and thread count")
+    parser.add_argument("--processes", type=int, default=5, help="for each side and thread count")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in CALLS]:
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(CALLS)}")
     print(describe(machine_facts()), end="\n\n", flush=True)
-    lines, counts = [("Call", "mlpfast, µs", "Peer, µs", "Ratio")], {1, info()["threads"]}
+    lines, counts = [("Call", "mlpfast, µs", "Peer, µs", "Ratio", "Range")], {1, info()["threads"]}
     for name in args.names or CALLS:
         sides = [(ours, threads) for ours in (True, False) for threads in counts]
         rounds = [{side: _in_new_process(name, *side) for side in sides} for _ in range(args.processes)]
-        ours, peer = (min(median(times[who, n] for times in rounds) for n in counts) for who in (True, False))
-        lines.append((name, f"{ours * 1e6:,.1f}", f"{peer * 1e6:,.1f}", f"{peer / ours:.2f}"))
+        ours, peer = (
+            min(([times[who, n] for times in rounds] for n in counts), key=median) for who in (True, False)
+        )
+        ratios = [theirs / own for theirs, own in zip(peer, ours, strict=True)]
+        cells = (
+            f"{median(ours) * 1e6:,.1f}",
+            f"{median(peer) * 1e6:,.1f}",
+            f"{median(peer) / median(ours):.2f}x",
+        )
+        lines.append((name, *cells, f"{min(ratios):.2f} to {max(ratios):.2f}"))
     print(format_table(lines, text_columns=1, markdown=True))
 
 

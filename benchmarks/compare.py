@@ -14,7 +14,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from benchmarks import harness
-from benchmarks.peers import ENGINES, OURS
+from benchmarks.peers import ENGINES, OURS, PRECISIONS
 from mlpfast._bench import MODES, TRAINING, WORKLOADS, Panel, describe, draw_bars
 
 PLAN = harness.TimingPlan(training_seconds=0.6, inference_seconds=0.045, max_epochs=5)
@@ -27,13 +27,41 @@ def engine_times(row: harness.Row) -> dict[str, float]:
     return {ENGINES[engine].title: seconds for engine, seconds in times.items()}
 
 
+def _figure(time: float) -> str:
+    return f"{time:,.{(time < 100) + (time < 10)}f}"
+
+
+def precision_report(mode: str, rows: list[harness.Row], precision: str) -> str:
+    unit, factor = UNITS[mode]
+    lines = []
+    for row in rows:
+        own, full = (
+            harness.medians(row)[harness.DEFAULT._replace(precision=p)] for p in (precision, "float32")
+        )
+        line = {
+            "Workload": row["label"],
+            "mlpfast": _figure(own * factor),
+            "Over its float32": f"{full / own:.2f}x",
+        }
+        if harness.peer_times(row):
+            peer = harness.fastest_peer(row, precision)
+            line |= {
+                "Fastest peer": _figure(harness.medians(row)[peer] * factor),
+                "Which": harness.title(peer),
+            }
+            line["Over fastest peer"] = f"{harness.ratio(row, precision):.2f}x"
+            line["Range"] = "{:.2f} to {:.2f}".format(*harness.ratio_range(row, precision))
+        lines.append(line)
+    return f"### {mode.capitalize()} in {precision}: {unit}\n\n{harness.records_table(lines)}"
+
+
 def mode_report(mode: str, rows: list[harness.Row], facts: dict[str, Any]) -> str:
     unit, factor = UNITS[mode]
     lines = []
     for row in rows:
         times = {title: seconds * factor for title, seconds in engine_times(row).items()}
         line = {"Workload": row["label"]}
-        line |= {title: f"{time:,.{(time < 100) + (time < 10)}f}" for title, time in times.items()}
+        line |= {title: _figure(time) for title, time in times.items()}
         if len(times) > 1:
             line["Over fastest peer"] = f"{harness.ratio(row):.2f}x"
             line["Range"] = "{:.2f} to {:.2f}".format(*harness.ratio_range(row))
@@ -66,7 +94,7 @@ def draw(run: dict[str, Any], path: Path) -> None:
         f"{facts['cpu']}, {facts['isa']}, threads: {facts['threads']}. float32,"
         f" medians of {run['rounds']} fresh processes. Each peer at the faster of one thread and all."
     )
-    series = [ENGINES[engine].title for engine in (OURS, *run["versions"])]
+    series = list(dict.fromkeys(title for row in run["rows"] for title in engine_times(row)))
     draw_bars(path, "Speed relative to the fastest peer (longer is faster)", note, panels, series)
 
 
@@ -83,11 +111,14 @@ def main() -> None:
         harness.save(run, args.output)
 
     print(describe(run["machine"]))
-    print("Peers:", ", ".join(f"{ENGINES[name].title} {v}" for name, v in run["versions"].items()) or "none")
+    print("Peers:", ", ".join(f"{name} {v}" for name, v in run["versions"].items()) or "none")
     print(f"Medians of {run['rounds']} fresh processes. The range is that of the ratio in single rounds.")
     for mode in MODES:
         if rows := [row for row in run["rows"] if row["mode"] == mode]:
             print(f"\n{mode_report(mode, rows, run['machine'])}")
+            for precision in PRECISIONS[1:]:
+                if harness.own_time(rows[0], precision):
+                    print(f"\n{precision_report(mode, rows, precision)}")
     if failures := harness.failed_checks(run):
         sys.exit("\n".join(failures))
     if args.chart:

@@ -10,6 +10,7 @@
 - A training time is a shuffled fit from the first weights, divided by its epochs. Engines that are fast
   enough run several epochs. Building the model and compiling are left out.
 - A peer runs on one thread and on all, and its faster median counts. mlpfast runs with its defaults.
+- Each of mlpfast's precisions is set against the peers at that precision and at any higher one.
 - The share of peak counts useful work only: multiply-adds whose left operand is not zero.
 """
 
@@ -34,7 +35,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mlpfast
-from benchmarks.peers import ENGINES, OURS, Task, ours, with_numpy
+from benchmarks.peers import ENGINES, OURS, PRECISIONS, Task, ours, with_numpy
 from benchmarks.worker import CHECKED_ROWS, EngineConfig, WorkerProcess
 from mlpfast._bench import MODES, Array, Workload, examples
 from mlpfast._text import format_table
@@ -43,6 +44,7 @@ Row = dict[str, Any]
 DEFAULT = EngineConfig(OURS)
 # An error is relative to the outputs in inference, and to their change over the epoch in training.
 TOLERANCE = {"inference": 1e-4, "training": 0.25}
+NARROW_TOLERANCE = {"float32": 0, "bfloat16": 0.02, "int8": 0.1}  # on top of that
 
 
 class TimingPlan(NamedTuple):
@@ -82,13 +84,17 @@ def _wait_until_idle() -> None:
             return
 
 
+def _is_at_least(precision: str, other: str) -> bool:
+    return PRECISIONS.index(precision) <= PRECISIONS.index(other)
+
+
 def time_workload(
     workload: Workload, workers: dict[EngineConfig, WorkerProcess], plan: TimingPlan, rounds: range
 ) -> Row:
     expected, scale = reference(workload)
     _wait_until_idle()
     duration = plan.training_seconds if workload.mode == "training" else plan.inference_seconds
-    running = [config for config in workers if workload.mode in ENGINES[config.engine].modes]
+    running = [c for c in workers if c.precision in ENGINES[c.engine].precisions(workload.mode)]
     with tempfile.NamedTemporaryFile() as file:
         pickle.dump(make_task(workload), file, protocol=5)
         file.flush()
@@ -99,10 +105,12 @@ def time_workload(
     for round_number in rounds:
         for config in random.Random(round_number).sample(running, len(running)):
             timings[config].append(workers[config].call("time"))
-        if round_number == 0 and (peers := [timings[c][0] for c in running if c.engine != OURS]):
-            running = [
-                c for c in running if c.engine == OURS or timings[c][0] <= plan.drop_beyond * min(peers)
-            ]
+        if round_number == 0:
+            peers = [c for c in running if c.engine != OURS]
+            for config in peers:
+                best = min(timings[c][0] for c in peers if _is_at_least(c.precision, config.precision))
+                if timings[config][0] > plan.drop_beyond * best:
+                    running.remove(config)
     return asdict(workload) | {
         "label": workload.label,
         "dense_equivalent_flops": workload.flops() * workload.examples_per_call,
@@ -120,15 +128,24 @@ def run_comparison(
     """Time mlpfast, its `variants` and the chosen peers on each workload of the chosen mode."""
     workloads = [workload for workload in workloads if args.mode in (None, workload.mode)]
     modes = {workload.mode for workload in workloads}
-    peers = [
-        name for name in ENGINES if name in args.engines and name != OURS and modes & {*ENGINES[name].modes}
+    wanted = [
+        (name, precision)
+        for name, engine in ENGINES.items()
+        for precision in PRECISIONS
+        if name in (OURS, *args.engines) and precision in ("float32", *args.precisions)
+        if any(precision in engine.precisions(mode) for mode in modes)
     ]
+    peers = [name for name, _ in wanted if name != OURS]
     try:
         versions = {name: version(ENGINES[name].distribution) for name in peers}
     except PackageNotFoundError as error:
         sys.exit(f"{error.name} is not installed: pip install '.[peers]', or leave it out with --engines")
     counts = sorted({1, mlpfast.info()["threads"]})
-    configs = [DEFAULT, *variants, *(EngineConfig(name, threads) for name in peers for threads in counts)]
+    configs = [
+        EngineConfig(name, threads, None, precision)
+        for name, precision in wanted
+        for threads in ([None] if name == OURS else counts)
+    ] + list(variants)
     rounds = range(args.rounds)
     run: dict[str, Any] = {"machine": None, "versions": versions, "rounds": args.rounds}
     repeats = []
@@ -161,7 +178,7 @@ def merged(rows: Sequence[Row]) -> Row:
 
 
 def _config(timing: dict[str, Any]) -> EngineConfig:
-    return EngineConfig(timing["engine"], timing["threads"], timing["backend"])
+    return EngineConfig(timing["engine"], timing["threads"], timing["backend"], timing["precision"])
 
 
 def medians(row: Row) -> dict[EngineConfig, float]:
@@ -169,24 +186,41 @@ def medians(row: Row) -> dict[EngineConfig, float]:
 
 
 def peer_times(row: Row) -> dict[str, float]:
-    """Each peer's median at its better thread count."""
+    """Each float32 peer's median at its better thread count."""
     times: dict[str, float] = {}
-    for (engine, *_), seconds in medians(row).items():
-        if engine != OURS:
+    for (engine, _, _, precision), seconds in medians(row).items():
+        if engine != OURS and precision == "float32":
             times[engine] = min(seconds, times.get(engine, seconds))
     return times
 
 
-def ratio(row: Row) -> float:
+def own_time(row: Row, precision: str = "float32") -> float | None:
+    """mlpfast's median with its defaults, if it ran at that precision."""
+    return medians(row).get(DEFAULT._replace(precision=precision))
+
+
+def fastest_peer(row: Row, precision: str = "float32") -> EngineConfig:
+    """At that precision or a higher one."""
+    times = medians(row)
+    return min(
+        (c for c in times if c.engine != OURS and _is_at_least(c.precision, precision)), key=times.__getitem__
+    )
+
+
+def title(config: EngineConfig) -> str:
+    return ENGINES[config.engine].title + f" {config.precision}" * (config.precision != "float32")
+
+
+def ratio(row: Row, precision: str = "float32") -> float:
     """mlpfast's speed over the fastest peer's."""
-    return min(peer_times(row).values()) / medians(row)[DEFAULT]
+    return medians(row)[fastest_peer(row, precision)] / medians(row)[DEFAULT._replace(precision=precision)]
 
 
-def ratio_range(row: Row) -> tuple[float, float]:
+def ratio_range(row: Row, precision: str = "float32") -> tuple[float, float]:
     """The lowest and highest ratio in a single round, against the peer that has the best median."""
     seconds = {_config(timing): timing["seconds"] for timing in row["timings"]}
-    peer = min((config for config in seconds if config.engine != OURS), key=medians(row).__getitem__)
-    ratios = [theirs / own for theirs, own in zip(seconds[peer], seconds[DEFAULT], strict=True)]
+    peer, ours = seconds[fastest_peer(row, precision)], seconds[DEFAULT._replace(precision=precision)]
+    ratios = [theirs / own for theirs, own in zip(peer, ours, strict=False)]
     return min(ratios), max(ratios)
 
 
@@ -196,11 +230,11 @@ def share_of_peak(row: Row, facts: dict[str, Any]) -> float:
 
 def failed_checks(run: dict[str, Any]) -> list[str]:
     return [
-        f"FAILED CHECK: {t['engine']} (threads {t['threads']}, backend {t['backend']}) differs from NumPy"
+        f"FAILED CHECK: {_config(t)} differs from NumPy"
         f" by {t['error']:.2g} in {row['mode']} of {row['label']}. That row's times do not count."
         for row in run["rows"]
         for t in row["timings"]
-        if not t["error"] <= TOLERANCE[row["mode"]]
+        if not t["error"] <= TOLERANCE[row["mode"]] + NARROW_TOLERANCE[t["precision"]]
     ]
 
 
@@ -220,6 +254,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--mode", choices=MODES, help="only training, or only inference")
     parser.add_argument(
         "--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="mlpfast always runs"
+    )
+    parser.add_argument(
+        "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="float32 always runs"
     )
     parser.add_argument("--rounds", type=positive, default=5, help="timings in a median (default: 5)")
     parser.add_argument(

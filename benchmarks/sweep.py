@@ -22,7 +22,7 @@ from statistics import geometric_mean
 
 import mlpfast
 from benchmarks import harness
-from benchmarks.peers import ENGINES, OURS
+from benchmarks.peers import OURS, PRECISIONS
 from benchmarks.worker import EngineConfig
 from mlpfast._bench import MODES, Workload, describe
 
@@ -57,9 +57,15 @@ def random_workloads(seed: int, count: int) -> list[Workload]:
     return workloads
 
 
+def _own_times(row: harness.Row) -> dict[EngineConfig, float]:
+    return {
+        c: time for c, time in harness.medians(row).items() if c.engine == OURS and c.precision == "float32"
+    }
+
+
 def best_variant(row: harness.Row) -> tuple[EngineConfig, float]:
     """mlpfast's fastest setting, and the default's time over that setting's."""
-    times = {config: seconds for config, seconds in harness.medians(row).items() if config.engine == OURS}
+    times = _own_times(row)
     best = min(times, key=times.__getitem__)
     return best, times[harness.DEFAULT] / times[best]
 
@@ -78,18 +84,19 @@ def _microseconds(row: harness.Row, seconds: float) -> str:
     return f"{seconds / steps * 1e6:,.1f}"
 
 
-def peer_report(rows: list[harness.Row], worst: int) -> str:
+def peer_report(rows: list[harness.Row], worst: int, precision: str) -> str:
     lines = []
-    for row in sorted(rows, key=harness.ratio)[:worst]:
-        peer, seconds = min(harness.peer_times(row).items(), key=lambda item: item[1])
-        times = {"mlpfast": harness.medians(row)[harness.DEFAULT], "Fastest peer": seconds}
-        line = _shape_cells(row) | {title: _microseconds(row, time) for title, time in times.items()}
-        lines.append(line | {"Which": ENGINES[peer].title, "Ratio": f"{harness.ratio(row):.2f}x"})
-    ratios = [harness.ratio(row) for row in rows]
+    for row in sorted(rows, key=lambda row: harness.ratio(row, precision))[:worst]:
+        peer, times = harness.fastest_peer(row, precision), harness.medians(row)
+        sides = {"mlpfast": harness.DEFAULT._replace(precision=precision), "Fastest peer": peer}
+        line = _shape_cells(row) | {title: _microseconds(row, times[side]) for title, side in sides.items()}
+        line |= {"Which": harness.title(peer), "Ratio": f"{harness.ratio(row, precision):.2f}x"}
+        lines.append(line | {"Range": "{:.2f} to {:.2f}".format(*harness.ratio_range(row, precision))})
+    ratios = [harness.ratio(row, precision) for row in rows]
     return (
-        f"Over the fastest peer: geometric mean {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x;"
-        f" {sum(r >= 0.95 for r in ratios)} of {len(rows)} shapes reach 0.95x,"
-        f" {sum(r < 0.8 for r in ratios)} are below 0.8x.\n\n{harness.records_table(lines)}"
+        f"In {precision}, over the fastest peer: geometric mean {geometric_mean(ratios):.2f}x,"
+        f" lowest {min(ratios):.2f}x; {sum(r < 0.9 for r in ratios)} of {len(rows)} shapes are below 0.9x."
+        f"\n\n{harness.records_table(lines)}"
     )
 
 
@@ -97,9 +104,8 @@ def auto_report(rows: list[harness.Row], worst: int) -> str:
     lines = []
     for row in sorted(rows, key=lambda row: -best_variant(row)[1])[:worst]:
         line = _shape_cells(row)
-        for (engine, threads, backend), seconds in harness.medians(row).items():
-            if engine == OURS:
-                line[f"{backend}, {threads}" if backend else "default"] = _microseconds(row, seconds)
+        for (_, threads, backend, _), seconds in _own_times(row).items():
+            line[f"{backend}, {threads}" if backend else "default"] = _microseconds(row, seconds)
         lines.append(line | {"Default over best": f"{best_variant(row)[1]:.2f}"})
     costs = [best_variant(row)[1] for row in rows]
     return (
@@ -140,8 +146,9 @@ def main() -> None:
     for mode in MODES:
         if rows := [row for row in run["rows"] if row["mode"] == mode]:
             print(f"\n### {mode.capitalize()}: µs a {'step' if mode == 'training' else 'call'}, worst first")
-            if harness.peer_times(rows[0]):
-                print(f"\n{peer_report(rows, args.worst)}")
+            for precision in PRECISIONS:
+                if harness.peer_times(rows[0]) and harness.own_time(rows[0], precision):
+                    print(f"\n{peer_report(rows, args.worst, precision)}")
             if any(timing["backend"] for timing in rows[0]["timings"]):
                 print(f"\n{auto_report(rows, args.worst)}")
     if failures := harness.failed_checks(run):

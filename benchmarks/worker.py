@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class EngineConfig(NamedTuple):
     engine: str
     threads: int | None = None  # None: the engine's default
     backend: str | None = None  # mlpfast only
+    precision: str = "float32"
 
 
 def seconds_of(function: Callable[..., object], *args: Any, **kwargs: Any) -> float:
@@ -92,6 +94,7 @@ class EngineRunner:
     def __init__(self, config: EngineConfig) -> None:
         self.adapter = importlib.import_module(f"benchmarks.peers.{ENGINES[config.engine].adapter}")
         self.settings = (config.threads, config.backend) if config.backend else (config.threads,)
+        self.precision = config.precision
 
     def ready(self) -> None:
         """Return once the imports are done."""
@@ -101,7 +104,8 @@ class EngineRunner:
 
     def load(self, path: Path, duration: float, max_epochs: int) -> Array:
         """Set the task up for timings of about `duration` seconds, and return the result to check."""
-        self.task: Task = copy.deepcopy(pickle.loads(path.read_bytes()))  # into memory that NumPy allocates
+        task: Task = copy.deepcopy(pickle.loads(path.read_bytes()))  # into memory that NumPy allocates
+        self.task = replace(task, precision=self.precision)
         self.duration, work = duration, self.task.workload
         if work.mode == "inference":
             self.predict = self.adapter.predictor(self.task, *self.settings)

@@ -19,14 +19,17 @@ def network_of(task: Task, layers: Layers, **settings: Any) -> mlpfast.MLP:
 
 
 def predictor(task: Task, threads: int | None, backend: str = "auto") -> Predict:
-    return task.workload.predictor(network_of(task, task.layers, threads=threads, backend=backend))
+    net = network_of(task, task.layers, threads=threads, backend=backend)
+    return task.workload.predictor(net if task.precision == "float32" else net.quantize(task.precision))
 
 
 def trainer(task: Task, threads: int | None, backend: str = "auto") -> Callable[[], Model]:
     def start() -> Model:
         net = task.workload.network(threads=threads, backend=backend)  # the task's weights come from its seed
         return Model(
-            lambda epochs, shuffle: task.workload.fit(net, task.X, task.y, epochs, shuffle=shuffle),
+            lambda epochs, shuffle: task.workload.fit(
+                net, task.X, task.y, epochs, shuffle=shuffle, precision=task.precision
+            ),
             lambda: layers_of(net),
         )
 

@@ -1,10 +1,10 @@
-"""OpenVINO held to float32, tuned for latency, with fixed shapes and no copy of inputs or outputs."""
+"""OpenVINO at the task's precision, tuned for latency, with fixed shapes and no copy of the data."""
 
 from __future__ import annotations
 
 import sys
 
-from benchmarks.peers import Predict, Task
+from benchmarks.peers import BFLOAT16, Predict, Task
 from benchmarks.peers.onnx_graph import onnx_model
 
 
@@ -15,7 +15,7 @@ def predictor(task: Task, threads: int) -> Predict:
 
     core = openvino.Core()
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "f32" if task.precision == "float32" or not BFLOAT16 else "bf16",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

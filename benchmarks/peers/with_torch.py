@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch.nn import functional
@@ -35,6 +36,8 @@ def trainer(task: Task, threads: int) -> Callable[[], Model]:
     loss_of = functional.cross_entropy if work.output == "softmax" else functional.mse_loss
     y = y if work.output == "softmax" else y.reshape(len(y), -1)
 
+    products = torch.autocast("cpu", torch.bfloat16) if task.precision == "bfloat16" else nullcontext()
+
     def start() -> Model:
         layers = [
             (torch.tensor(W).requires_grad_(), torch.tensor(b).requires_grad_()) for W, b in task.layers
@@ -47,7 +50,8 @@ def trainer(task: Task, threads: int) -> Callable[[], Model]:
             for _ in range(epochs):
                 for rows in (torch.randperm if shuffle else torch.arange)(work.rows).split(work.batch):
                     optimizer.zero_grad()
-                    loss = loss_of(_logits(layers, X.index_select(0, rows)), y.index_select(0, rows))
+                    with products:
+                        loss = loss_of(_logits(layers, X.index_select(0, rows)), y.index_select(0, rows))
                     loss.backward()
                     optimizer.step()
                     total += loss.item()

@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlpfast import MLP, info
+
 from .workloads import Array, Workload, examples
 
 BACKENDS = {"naive": "naive", "sgemm": "blas", "fused": "fused", "auto": "auto"}
+PRECISIONS = {"bfloat16": 0.02, "int8": 0.05}  # on the auto backend, with the tolerance of each
 
 
 class TimedCall(NamedTuple):
@@ -39,29 +42,43 @@ def seconds_per_call(function: Callable[[Any], object], inputs: Sequence[Any], d
 def check_outputs(name: str, outputs: Array, workload: Workload, X: Array, y: Array) -> None:
     """Require the naive backend's outputs for `X` from a new network, after one epoch if it trains."""
     expected = _first_outputs(workload, X, y, backend="naive")
-    if not np.allclose(np.reshape(outputs, expected.shape), expected, rtol=1e-3, atol=1e-4):
+    tolerance = 1e-4 + PRECISIONS.get(name, 0) * abs(expected).max()
+    if not np.allclose(np.reshape(outputs, expected.shape), expected, rtol=1e-3, atol=tolerance):
         raise ValueError(f"on {workload.name}, {name} and the naive backend give different outputs")
 
 
-def _first_outputs(workload: Workload, X: Array, y: Array, **settings: Any) -> Array:
-    net = workload.network(standardize=False, **settings)
+def _network(workload: Workload, precision: str | None, **settings: Any) -> MLP:
+    net = workload.network(**settings)
+    return net.quantize(precision) if precision and workload.mode == "inference" else net
+
+
+def _first_outputs(
+    workload: Workload, X: Array, y: Array, precision: str | None = None, **settings: Any
+) -> Array:
+    net = _network(workload, precision, standardize=False, **settings)
     if workload.mode == "training":
-        workload.fit(net, X, y)
+        workload.fit(net, X, y, precision=precision)
     return workload.predictor(net)(X)
 
 
 def prepare(workload: Workload, backend: str, X: Array, y: Array, threads: int | None = None) -> TimedCall:
-    """Check one backend on a few rows, and return a call that it finishes in a fraction of a second."""
+    """Check a backend or precision on a few rows, and return a call that takes a fraction of a second."""
     work = workload.shortened(3e8 if backend == "naive" else 1e10)
     X, y = X[: work.rows], y[: work.rows]
-    settings: dict[str, Any] = {"backend": BACKENDS[backend], "threads": threads}
+    settings: dict[str, Any] = {"backend": BACKENDS.get(backend, "auto"), "threads": threads}
+    precision = backend if backend in PRECISIONS else None
     check = work.for_checking()
     few = X[: check.rows], y[: check.rows]
-    check_outputs(backend, _first_outputs(check, *few, **settings), check, *few)
+    check_outputs(backend, _first_outputs(check, *few, precision, **settings), check, *few)
 
-    net = work.network(**settings)
+    net = _network(work, precision, **settings)
     if work.mode == "training":
-        return TimedCall(work, lambda data: work.fit(net, *data), [(X, y)], lambda: work.useful_flops(net, X))
+        return TimedCall(
+            work,
+            lambda data: work.fit(net, *data, precision=precision),
+            [(X, y)],
+            lambda: work.useful_flops(net, X),
+        )
     return TimedCall(work, work.predictor(net), work.batches(X), lambda: work.useful_flops(net, X))
 
 
@@ -81,7 +98,9 @@ def time_backends(workloads: Iterable[Workload], threads: int | None = None) -> 
     """A row for each workload and backend: the median of three timings, after one that warms up."""
     for workload in workloads:
         X, y = examples(workload)
-        for backend in ("naive", "sgemm", "auto"):
+        # Without a dot product of bfloat16, training in it is training in float32.
+        narrow = [*PRECISIONS] if workload.mode == "inference" else {"bfloat16"} & {*info()["dot_products"]}
+        for backend in ("naive", "sgemm", "auto", *narrow):
             timed = prepare(workload, backend, X, y, threads)
             _, *timings = (seconds_per_call(timed.call, timed.inputs, 0.03) for _ in range(4))
             yield result_row(workload, backend, timed, median(timings))

@@ -41,7 +41,8 @@ def machine_facts(threads: int | None = None) -> dict[str, Any]:
 def describe(facts: dict[str, Any]) -> str:
     lines = [
         f"mlpfast {facts['version']} on {facts['cpu']} ({facts['system']}, Python {facts['python']})",
-        f"Kernels: {facts['isa']}. Threads: {facts['threads']}."
+        f"Kernels: {facts['isa']}, dot products: {', '.join(facts['dot_products']) or 'none'}."
+        f" Threads: {facts['threads']}."
         f" BLAS: {facts['blas']}, {facts['blas_kernel']}",
         f"Measured float32 peak: {facts['peak_gflops']:.0f} GFLOP/s"
         f" ({facts['peak_gflops_one_thread']:.0f} on one thread)",

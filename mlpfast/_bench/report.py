@@ -1,4 +1,4 @@
-"""Saved runs, and Markdown tables of them."""
+"""Saved runs, and tables of them."""
 
 import json
 from pathlib import Path
@@ -12,17 +12,24 @@ _FACTS = {"cpu": "CPU", "isa": "Kernels", "threads": "Threads", "blas_kernel": "
 
 
 def results_table(results: list[dict[str, Any]], peak_gflops: float) -> str:
-    naive = {row["workload"]: row["examples_per_second"] for row in results if row["backend"] == "naive"}
-    rows = [["Mode", "Workload", "Backend", "Examples/s", "GFLOP/s*", "Of peak**", "Over naive C"]]
+    """A line for each workload: the default backend's figures, then each one's speed over the naive one."""
+    workloads: dict[str, dict[str, Any]] = {}
     for row in results:
-        rate, baseline = row["examples_per_second"], naive.get(row["workload"])
-        speed_up = f"{rate / baseline:.{1 if rate >= baseline else 3}f}x" if baseline else ""
-        gflops, share = f"{row['dense_equivalent_gflops']:,.2f}", f"{row['useful_gflops'] / peak_gflops:.1%}"
-        rows.append([row["mode"], row["workload"], row["backend"], f"{rate:,.0f}", gflops, share, speed_up])
+        verb = "fit" if row["mode"] == "training" else "predict"
+        workloads.setdefault(f"{verb} {row['workload']}", {})[row["backend"]] = row
+    backends = [name for name in dict.fromkeys(row["backend"] for row in results) if name != "naive"]
+    lines = [["Workload", "Examples/s", "GFLOP/s*", "Of peak**", *backends]]
+    for label, rows in workloads.items():
+        rates, line = {name: row["examples_per_second"] for name, row in rows.items()}, [label, "", "", ""]
+        if auto := rows.get("auto"):
+            gflops, share = auto["dense_equivalent_gflops"], auto["useful_gflops"] / peak_gflops
+            line[1:] = f"{rates['auto']:,.0f}", f"{gflops:,.1f}", f"{share:.1%}"
+        ratios = [rates[name] / rates["naive"] if {name, "naive"} <= rates.keys() else 0 for name in backends]
+        lines.append(line + [f"{ratio:.{1 if ratio >= 1 else 3}f}x" * bool(ratio) for ratio in ratios])
     return (
-        f"{format_table(rows, text_columns=3, markdown=True)}\n\n"
-        "*  Dense-equivalent: zeros that were skipped count as done, so it can exceed the peak.\n"
-        "** Useful work only: multiply-adds whose left operand is not zero, over the peak of all threads."
+        f"{format_table(lines)}\n\n"
+        "The first figures are the auto backend's, in float32. The others are speed-ups over naive C.\n"
+        "* Skipped zeros count as done.  ** Only multiply-adds whose left operand is not zero count."
     )
 
 

@@ -9,6 +9,7 @@ from .._architecture import check_dtype
 from .._checks import Array
 from .._model import Model
 from .._ops import Op
+from .narrow_entries import narrow_entries
 
 # An offset of this many spreads leaves a float32 input only 12 bits to tell rows apart.
 FAR_OFFSET = 2**12
@@ -27,14 +28,19 @@ def output_type(model: Model) -> np.dtype[Any]:
 
 
 def ops_with_arrays(model: Model) -> Iterator[tuple[Op, dict[str, Array]]]:
-    """Each op with what it multiplies by and what it then adds, if anything, under names that are unique."""
+    """Each op with what it multiplies by and what it then adds, if anything, under names that are unique.
+
+    Quantized weights stay narrow: int8 comes with its two scales, and bfloat16 as uint16.
+    """
     views, real = model.views(), model.architecture.dtype
     dense = enumerate(zip(views["weights"], views["biases"], strict=True))
     norms = enumerate(zip(views["norm_gains"], views["norm_biases"], strict=True))
     for op in model.architecture.ops:
         if op.kind == "dense":
             number, (weight, bias) = next(dense)
-            yield op, {f"layers.{number}.weight": weight, f"layers.{number}.bias": bias}
+            layer, narrow = f"layers.{number}", model.narrow_weights[number]
+            weights = narrow_entries(layer, narrow) if narrow else {f"{layer}.weight": weight}
+            yield op, {**weights, f"{layer}.bias": bias}
         elif op.kind == "norm":
             number, (gain, bias) = next(norms)
             yield op, {f"norms.{number}.gain": gain, f"norms.{number}.bias": bias}

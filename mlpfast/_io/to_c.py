@@ -1,4 +1,4 @@
-"""A network as one file, both C99 and C++, that needs only <math.h> and allocates nothing.
+"""A network as one file, both C99 and C++, that needs only standard headers and allocates nothing.
 
 In the templates, `@` stands for the prefix of every name, `@@` for the file's checksum, and `$` for the
 suffix of a float function.
@@ -19,7 +19,7 @@ from .._version import __version__
 from .exports import activation_numbers, input_type, ops_with_arrays, output_type, plain_classes
 from .model_file import FilePath, write_atomically
 
-_TYPES = {"float32": "float", "float64": "double"}
+_TYPES = {"float32": "float", "float64": "double", "int8": "signed char", "uint16": "unsigned short"}
 _SOFTPLUS = "(z < 0 ? 0 : z) + log1p$(exp$(-fabs$(z)))"
 # Each keeps a NaN a NaN, and none overflows into a wrong value.
 _ACTIVATIONS = {
@@ -57,6 +57,34 @@ static void @_dense(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_re
         for (long j = 0; j < outputs; j++) z[j] += a[i] * w[j];
 }
 """
+_DENSE_INT8 = """\
+/* z = a W + b, where a weight is an integer times its input's and its output's scale. */
+static void @_dense_int8(float *@_RESTRICT z, const float *@_RESTRICT a, const signed char *w,
+                         const float *input_scales, const float *output_scales, const float *b,
+                         long inputs, long outputs) {
+    for (long j = 0; j < outputs; j++) z[j] = 0;
+    for (long i = 0; i < inputs; i++, w += outputs)
+        for (long j = 0; j < outputs; j++) z[j] += a[i] * input_scales[i] * (float)w[j];
+    for (long j = 0; j < outputs; j++) z[j] = z[j] * output_scales[j] + b[j];
+}
+"""
+_DENSE_BFLOAT16 = """\
+#include <stdint.h>
+#include <string.h>
+
+/* z = a W + b, where a weight is the upper half of a float. */
+static void @_dense_bfloat16(float *@_RESTRICT z, const float *@_RESTRICT a, const unsigned short *w,
+                             const float *b, long inputs, long outputs) {
+    for (long j = 0; j < outputs; j++) z[j] = b[j];
+    for (long i = 0; i < inputs; i++, w += outputs)
+        for (long j = 0; j < outputs; j++) {
+            const uint32_t bits = (uint32_t)w[j] << 16;
+            float weight;
+            memcpy(&weight, &bits, sizeof weight);
+            z[j] += a[i] * weight;
+        }
+}
+"""
 _NORM = """\
 /* Layer normalisation. The sums are doubles, in which the squares of floats cannot overflow. */
 static void @_norm(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_real *gain,
@@ -69,7 +97,7 @@ static void @_norm(@_real *@_RESTRICT z, const @_real *@_RESTRICT a, const @_rea
     for (long j = 0; j < width; j++) z[j] = (@_real)(((double)a[j] - mean) * inverse) * gain[j] + b[j];
 }
 """
-_HELPERS = {"dense": _DENSE, "norm": _NORM}
+_HELPERS = {"dense": _DENSE, "dense_int8": _DENSE_INT8, "dense_bfloat16": _DENSE_BFLOAT16, "norm": _NORM}
 _CLASSIFY = """\
     for (long i = 0; i < @_N_INPUTS; i++)
         if (!isfinite(x[i])) return -1;
@@ -104,7 +132,7 @@ def _initializer(items: list[str], per_line: int) -> str:
 
 def _literals(values: Array) -> list[str]:
     """With enough digits to give the same bits."""
-    form = "{:.8e}f" if values.dtype == np.float32 else "{:.16e}"
+    form = {"float32": "{:.8e}f", "float64": "{:.16e}"}.get(values.dtype.name, "{}")
     return list(map(form.format, values.ravel().tolist()))
 
 
@@ -161,12 +189,17 @@ def _plan_buffers(shape: Architecture) -> tuple[list[str], dict[str, int]]:
     return [*places, "logits"], lengths
 
 
-def _statements(op: Op, arrays: list[str], places: list[str], real: np.dtype[Any]) -> Iterator[str]:
-    old, new = places[op.source : op.source + 2]
+def _helper(op: Op, constants: dict[str, Array]) -> str:
+    types = {values.dtype.name for values in constants.values()}
+    return op.kind + "_int8" * ("int8" in types) + "_bfloat16" * ("uint16" in types)
+
+
+def _statements(op: Op, constants: dict[str, Array], places: list[str], real: np.dtype[Any]) -> Iterator[str]:
+    (old, new), arrays = places[op.source : op.source + 2], list(map(_identifier, constants))
     each = "for (long j = 0; j < {}; j++)".format
     if op.kind in _HELPERS:
         last = op.outputs if op.kind == "dense" else op.epsilon
-        yield f"@_{op.kind}({new}, {old}, {', '.join(arrays)}, {op.inputs}, {last!r});"
+        yield f"@_{_helper(op, constants)}({new}, {old}, {', '.join(arrays)}, {op.inputs}, {last!r});"
     else:
         scaling = " * {}[j] + {}[j]".format(*arrays) if op.scale else ""
         yield f"{each(op.inputs)} {new}[j] = {old}[j]{scaling};"
@@ -189,14 +222,15 @@ def _logits(model: Model) -> Iterator[str]:
     )
     yield f"    for (long i = 0; i < @_N_INPUTS; i++) {places[0]}[i] = (@_real){value};"
     for op, arrays in ops_with_arrays(model):
-        for line in _statements(op, list(map(_identifier, arrays)), places, model.architecture.dtype):
+        for line in _statements(op, arrays, places, model.architecture.dtype):
             yield f"    {line}"
     yield "}\n"
 
 
 def _functions(model: Model) -> Iterator[str]:
     shape = model.architecture
-    yield from (helper for kind, helper in _HELPERS.items() if any(op.kind == kind for op in shape.ops))
+    used = {_helper(*each) for each in ops_with_arrays(model)}
+    yield from (helper for name, helper in _HELPERS.items() if name in used)
     yield from _logits(model)
     if shape.output == "softmax":
         yield _LARGEST

@@ -15,8 +15,8 @@ def register(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "bench",
         help="time this CPU, or compare saved runs",
-        description="Time textbook loops, sgemm and the tuned path on this CPU, and save the run as JSON. "
-        "Images come from MLPFAST_DATA if they are there, else from the shipped sample.",
+        description="Time textbook loops, sgemm, the tuned path and each precision on this CPU, "
+        "and save the run as JSON. Images come from MLPFAST_DATA, or else from the shipped sample.",
     )
     parser.add_argument("--isa", help="use these kernels: avx512, avx2 or portable (default: the best)")
     parser.add_argument("--threads", type=int, help="use this many threads (default: all)")
@@ -76,4 +76,4 @@ def _measure(args: argparse.Namespace) -> None:
     if args.isa:
         print("--isa chose mlpfast's own kernels. sgemm kept the BLAS kernel named above.")
     _output.save(lambda file: _bench.save_run(file, facts, rows), path, args.force)
-    print(f"\nSaved {printable(path)}")
+    print(f"Saved {printable(path)}")

@@ -12,7 +12,7 @@ import pytest
 from benchmarks import compare, harness, sweep
 from benchmarks.peers import with_numpy
 from benchmarks.worker import EngineConfig, environment
-from mlpfast._bench import TRAINING, Workload, check_outputs, examples, prepare, save_run
+from mlpfast._bench import TRAINING, WORKLOADS, Workload, check_outputs, examples, prepare, save_run
 from mlpfast._bench.workloads import data_source
 from mlpfast.cli import bench
 
@@ -47,11 +47,11 @@ def saved_run(path, rate, workload="tiny, batch 8"):
 
 
 def comparison_row(*timings):
-    keys = ("engine", "threads", "backend", "seconds", "error")
+    keys = ("engine", "threads", "backend", "seconds", "error", "precision")
     return {
         "mode": "training",
         "label": "tiny",
-        "timings": [dict(zip(keys, t, strict=True)) for t in timings],
+        "timings": [dict(zip(keys, (*t, "float32"), strict=False)) for t in timings],
     }
 
 
@@ -109,6 +109,18 @@ def test_bench_saves_the_machine_and_keeps_an_earlier_run(monkeypatch, tmp_path,
     assert [row["backend"] for row in saved["results"]] == ["naive", "sgemm", "auto"]
     assert all(row["useful_gflops"] < row["dense_equivalent_gflops"] for row in saved["results"])
     assert "shipped MNIST sample" in capsys.readouterr().out
+
+
+def test_bench_shows_each_precision_on_one_screen(monkeypatch, capsys):
+    monkeypatch.setattr(
+        "mlpfast._bench.WORKLOADS", [replace(TINY, name="table", sizes=(64, 40, 3)).for_inference(9)]
+    )
+    run_bench()
+    lines = capsys.readouterr().out.splitlines()
+    (header,) = (line for line in lines if line.startswith("Workload"))
+    assert header.split()[-4:] == ["sgemm", "auto", "bfloat16", "int8"]
+    assert len(lines) - 1 + len(WORKLOADS) <= 32
+    assert max(map(len, lines)) <= 100
 
 
 def test_saved_runs_stand_side_by_side(tmp_path, capsys):
@@ -171,6 +183,17 @@ def test_a_peer_counts_at_its_better_thread_count():
     assert sweep.best_variant(row) == (EngineConfig("mlpfast", 1, "blas"), 2)
 
 
+def test_a_precision_meets_the_peers_at_it_and_above():
+    ours = [("mlpfast", None, None, [1], 0, precision) for precision in ("float32", "bfloat16", "int8")]
+    peers = [
+        ("openvino", 1, None, [time], 0, name)
+        for time, name in [(4, "float32"), (5, "bfloat16"), (2, "int8")]
+    ]
+    row = comparison_row(*ours, *peers)
+    assert [harness.ratio(row, precision) for *_, precision in ours] == [4, 4, 2]
+    assert "OpenVINO int8" in compare.precision_report("inference", [row], "int8")
+
+
 @pytest.mark.parametrize("error", [1.0, float("nan")])
 def test_a_wrong_result_fails_the_run(error):
     (failure,) = harness.failed_checks(
@@ -196,7 +219,9 @@ def test_a_wrong_result_in_a_later_process_fails_the_run(error):
 def test_every_round_times_each_engine_once(monkeypatch, fresh_processes, starts):
     start = Mock(wraps=harness.WorkerProcess)
     monkeypatch.setattr(harness, "WorkerProcess", start)
-    args = harness.argument_parser("").parse_args(["--engines", "numpy", "--rounds", "2"])
+    args = harness.argument_parser("").parse_args(
+        ["--engines", "numpy", "--rounds", "2", "--precisions", "int8"]
+    )
     plan = harness.TimingPlan(0.001, 0.001, 2, fresh_processes)
     run = harness.run_comparison([TINY, TINY.for_inference(3)], args, plan)
     assert set(Counter(call.args for call in start.call_args_list).values()) == {starts}

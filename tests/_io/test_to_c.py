@@ -51,6 +51,17 @@ def test_every_activation_and_output_matches(build, dtype):
             assert np.array_equal(net.classes[indices], net.predict(X))
 
 
+def test_quantized_weights_stay_narrow(build, tmp_path):
+    net, X = MLP([50, 70, 60, 3], seed=0), np.random.default_rng(0).normal(size=(20, 50)).astype("f4")
+    nets = {"full": net, "int8": net.quantize("int8"), "bfloat16": net.quantize("bfloat16")}
+    library = build(nets)
+    for name, each in nets.items():
+        expected = each[:].predict_proba(X)
+        assert_matches(predict(library, name, X, expected), expected, 1e-5)
+    assert "signed char int8_layers_1_weight[4200]" in (tmp_path / "int8.c").read_text()
+    assert "unsigned short bfloat16_layers_0_weight[3500]" in (tmp_path / "bfloat16.c").read_text()
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
 def test_graphs_of_layers_match(build, dtype, tolerance):
     cases = graph_cases(dtype)

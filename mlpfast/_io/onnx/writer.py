@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import Array
 from ..._extras import needs_extra
 from ..._model import Model
 from ..._ops import Op
@@ -13,7 +14,7 @@ from ..exports import activation_numbers, input_type, ops_with_arrays, output_ty
 from ..model_file import FilePath, write_atomically
 
 with needs_extra("onnx"):
-    from onnx import checker, helper, numpy_helper
+    from onnx import TensorProto, checker, helper, numpy_helper
 
 OPSET, IR_VERSION = 17, 8
 _OPERATORS = {
@@ -38,6 +39,19 @@ class _Graph:
     def constant(self, name: str, values: Any, dtype: Any = None) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(values, dtype or self.real), name))
         return name
+
+    def parameters(self, arrays: dict[str, Array]) -> list[str]:
+        """A runtime widens narrow weights once, as it loads them."""
+        (name, weight), *rest = arrays.items()
+        if weight.dtype.kind == "f":
+            return [self.constant(*named) for named in arrays.items()]
+        kind = TensorProto.INT8 if weight.dtype == np.int8 else TensorProto.BFLOAT16
+        stored = weight.astype(weight.dtype.newbyteorder("<")).tobytes()
+        self.constants.append(helper.make_tensor(name, kind, weight.shape, stored, raw=True))
+        wide = self.cast(name, None, np.float32)
+        for (scale_name, scales), shape in zip(rest[-2::-1], [(-1, 1), (-1,)], strict=False):
+            wide = self.apply("Mul", wide, self.constant(scale_name, scales.reshape(shape)))
+        return [wide, self.constant(*rest[-1])]
 
     def number(self, value: float) -> str:
         return self.constant(f"number_{len(self.constants)}", value)
@@ -130,7 +144,7 @@ def _compute(graph: _Graph, model: Model, given: np.dtype[Any]) -> list[Any]:
         x = graph.apply("Mul", x, graph.constant("input_scaling.scale", scaling.scale, np.float64))
     tensors = [graph.cast(x, given, shape.dtype)]
     for op, arrays in ops_with_arrays(model):
-        tensors.append(graph.run(op, [graph.constant(*named) for named in arrays.items()], tensors))
+        tensors.append(graph.run(op, graph.parameters(arrays) if arrays else [], tensors))
     x = graph.activate(tensors[-1], shape.output)
     if not graph.nodes:  # dropout alone computes nothing, but some node must write the output
         x = graph.apply("Identity", x)
