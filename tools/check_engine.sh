@@ -22,12 +22,14 @@ run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)'
 
 engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py tests/_data/test_{inputs,scaling}.py)
 engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py --deselect tests/_data/test_scaling.py::test_mnist)
-engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_own_training.py)
+engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_{own_training,stream}.py)
+engine_tests+=(tests/_engine/test_narrow_kernels.py tests/network/test_quantize.py)
 level=-O1
 if [ -n "$quick" ]; then
     engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py tests/test_layer{s,_graphs}.py)
-    engine_tests+=(tests/_training/test_own_training.py)
-    engine_tests+=(-k "random_networks or guard or callers or finite_differences or keep_everything or lazy or c_function")
+    engine_tests+=(tests/_training/test_{own_training,stream}.py tests/_engine/test_narrow_kernels.py)
+    chosen="random_networks or guard or callers or finite_differences or keep_everything or lazy or c_function"
+    engine_tests+=(-k "$chosen or between_chunks or (int8 and (each_edge or nan) and not driver)")
     level=-O0
 fi
 

@@ -25,14 +25,14 @@ static void pack(void *zeros, const void *values, int inputs, int outputs) {
 
 INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
     const int column = p->first_packed + s->column;
-    real *const words = (real *)p->packed->words + column % PANEL / (1 + HALF_WORDS) +
+    real *const start = (real *)p->packed->words + column % PANEL / (1 + HALF_WORDS) +
                         ((ptrdiff_t)(column / PANEL) * mlp_ceil_div(p->k, GROUP) + from) * PACKED_ROW;
-    s->b = (mlp_matrix){words, PACKED_ROW};
+    s->b = (mlp_matrix){start, PACKED_ROW};
     if (!HALF_WORDS || s->b_has_half_words) return;
     const ptrdiff_t width = whole_vectors(s->columns);
     for (int step = 0, depth = s->depth; step < depth; step++)
         for (int j = 0; j < width; j += LANES)
-            vstore(room + step * width + j, (vec)vload_half_words(words + step * PACKED_ROW + j / 2));
+            vstore(room + step * width + j, (vec)vload_half_words(start + step * PACKED_ROW + j / 2));
     s->b = (mlp_matrix){room, width};
 }
 

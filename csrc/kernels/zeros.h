@@ -15,15 +15,15 @@ INLINE uint64_t nonzero_bits(const real *x, int count) {
 }
 
 /* Swaps the off-diagonal quarters of a 64 x 64 bit matrix, then those of each quarter, and so on. */
-INLINE void transpose_bits(uint64_t words[64]) {
+INLINE void transpose_bits(uint64_t bits[64]) {
     uint64_t low = 0xffffffffu;
     UNROLL
     for (int half = 32; half; half >>= 1, low ^= low << half)
         for (int base = 0; base < 64; base += 2 * half)
             for (int i = base; i < base + half; i++) {
-                const uint64_t differing = ((words[i] >> half) ^ words[i + half]) & low;
-                words[i] ^= differing << half;
-                words[i + half] ^= differing;
+                const uint64_t differing = ((bits[i] >> half) ^ bits[i + half]) & low;
+                bits[i] ^= differing << half;
+                bits[i + half] ^= differing;
             }
 }
 
@@ -39,11 +39,10 @@ static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p) {
     }
     for (int from = 0; from < k; from += 64)
         for (int i = 0; i < rows; i += 64) {
-            uint64_t *words = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
+            uint64_t *bits = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
             for (int step = 0; step < 64; step++)
-                words[step] =
-                    from + step < k ? nonzero_bits(at(a, from + step, i), mlp_min(64, rows - i)) : 0;
-            transpose_bits(words);
+                bits[step] = from + step < k ? nonzero_bits(at(a, from + step, i), mlp_min(64, rows - i)) : 0;
+            transpose_bits(bits);
         }
 }
 

@@ -11,7 +11,8 @@ import pytest
 import mlpfast
 
 ROOT = Path(__file__).parents[2]
-DOCS = "layers own-loss cli datasets inspecting models scaling-out scikit-learn tables training tutorial"
+DOCS = "layers own-loss cli datasets inspecting models quantizing"
+DOCS += " scaling-out scikit-learn tables training tutorial"
 PAGES = ["README.md", *(f"docs/{name}.md" for name in DOCS.split())]
 # The fixture that finds a data set without downloading, and how a step asks for that data.
 FULL_DATA = {
