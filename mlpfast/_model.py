@@ -85,7 +85,8 @@ class Model:
         self.spare_workspace: tuple[object, _engine.Workspace] | None = None
         self.spare_copies: list[Array] = []  # the memory of a stream's checkpoint
         self.stream: _engine.Stream | None = None
-        self.tape_workspaces: dict[object, _engine.Workspace] = {}
+        self.spare_backward: dict[object, Any] = {}
+        self._spare_optimizer: tuple[Optimizer, tuple[Array, ...], _engine.Optimizer] | None = None
         self.tapes = 0, 0  # the last step at which one was made, and how many were
 
     def views(self, buffer: Array | None = None) -> dict[str, list[Array]]:
@@ -146,6 +147,21 @@ class Model:
             # A fresh page that is read before it is written faults twice, and interrupts the other cores.
             moments[-1].fill(0)
         self.train_state = replace(state, optimizer=optimizer, moments=moments)
+
+    def engine_optimizer(self, **overrides: Any) -> _engine.Optimizer:
+        """The present optimizer with its state. `overrides` replace its settings."""
+        state, spare = self.train_state, None if overrides else self._spare_optimizer
+        if (
+            spare
+            and spare[0] is state.optimizer
+            and spare[1] is state.moments
+            and spare[2].steps == state.optimizer_steps
+        ):
+            return spare[2]
+        settings = state.optimizer.engine_settings() | overrides
+        rule = _engine.Optimizer(self.engine, moments=state.moments, steps=state.optimizer_steps, **settings)
+        self._spare_optimizer = None if overrides else (state.optimizer, state.moments, rule)
+        return rule
 
     def workspace_for(
         self, x: Inputs, batch: int, lazy: bool = False, bfloat16: bool = False

@@ -211,6 +211,10 @@ static void scan_own_share(const void *message, int worker) {
 }
 
 bool mlp_scan_parameters(const mlp_workspace *space, void *to, const void *from) {
+    const mlp_pass *p = &space->first_worker->pass;
+    if (space->n_workers == 1 && to) return memcpy(to, from, (size_t)(p->net->length * p->kernels->item));
+    /* Squares may overflow, so only a finite sum settles it. */
+    if (space->n_workers == 1 && isfinite(p->kernels->sum_squares(from, p->net->length))) return true;
     atomic_bool finite = true;
     mlp_parallel(space->n_workers, scan_own_share, &(scan){space, to, from, &finite}, sizeof(scan));
     return finite;

@@ -99,7 +99,7 @@ def as_array(name: str, values: Any) -> Array:
 
 
 def real_array(name: str, values: Any) -> Array:
-    array = as_array(name, values)
+    array = values if type(values) is np.ndarray else as_array(name, values)
     if array.dtype.kind in "biuf":
         return array
     if array.dtype != object or array.ndim == 0:
@@ -171,9 +171,9 @@ def _sparse(name: str, matrix: Any, width: int) -> Inputs:
 
 
 def dense_matrix(values: Array) -> _engine.InputMatrix:
-    width = math.prod(values.shape[1:])
     if values.ndim == 2:
-        return _engine.InputMatrix.dense(values, width)
+        return _engine.InputMatrix.dense(values, values.shape[1])
+    width = math.prod(values.shape[1:])
     if len(values) == 0 or values[0].flags.c_contiguous:
         return _engine.InputMatrix.dense(values.reshape(len(values), width), width)
     # Flattening a cropped or transposed image would copy it.
@@ -202,6 +202,8 @@ def read_inputs(
     name: str, X: Any, width: int, columns: Columns | None, example_shape: tuple[int, ...] | None
 ) -> Inputs:
     """`columns` and `example_shape` are those that the network was fitted on."""
+    if _engine.is_plain_batch(X, width):
+        return Inputs(name, X, _engine.InputMatrix.dense(X, width))
     if hasattr(X, "tocsr"):
         return _sparse(name, X, width)
     names, order = column_names(X), None

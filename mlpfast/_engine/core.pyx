@@ -34,7 +34,7 @@ LOSSES = {"cross_entropy": MLP_CROSS_ENTROPY, "binary_cross_entropy": MLP_BINARY
 LOGITS, OUTPUTS, LOG_OUTPUTS, LABELS, JACOBIAN = MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
 
 cdef dict OPS = {"dense": MLP_DENSE, "norm": MLP_NORM, "elementwise": MLP_ELEMENTWISE, "concat": MLP_CONCAT}
-cdef dict OPTIMIZERS = {"gradient": MLP_STORE_GRADIENT, "sgd": MLP_SGD, "adam": MLP_ADAM}
+cdef dict OPTIMIZERS = {"sgd": MLP_SGD, "adam": MLP_ADAM}
 cdef dict TYPES = {"f4": MLP_F32, "f8": MLP_F64, "f2": MLP_F16, "f16": MLP_LONG_DOUBLE, "b1": MLP_U8,
                    "u1": MLP_U8, "u2": MLP_U16, "u4": MLP_U32, "u8": MLP_U64,
                    "i1": MLP_I8, "i2": MLP_I16, "i4": MLP_I32, "i8": MLP_I64}
@@ -118,6 +118,11 @@ cdef int describe_plain_array(mlp_input_matrix *matrix, given) except -1:
     return dimensions
 
 
+def is_plain_batch(given, int columns):
+    cdef mlp_input_matrix matrix
+    return describe_plain_array(&matrix, given) == 2 and matrix.columns == columns
+
+
 cdef class InputMatrix:
     """Rows of numbers, read where they lie."""
 
@@ -186,7 +191,7 @@ cdef object aligned_zeros(ptrdiff_t length, int type_number):
     """They start at a cache line, and zeros follow them to the end of one."""
     cdef cnp.npy_intp padded = length + 32
     cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &padded, type_number, 0)
-    skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // memory.itemsize
+    cdef ptrdiff_t skip = -<uintptr_t>cnp.PyArray_DATA(memory) % 64 // cnp.PyArray_ITEMSIZE(memory)
     return memory[skip:skip + length]
 
 

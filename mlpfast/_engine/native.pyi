@@ -28,6 +28,8 @@ def open_blas(path: bytes) -> tuple[str, str]:
 
 def run_multiply_adds(isa: str, iterations: int) -> float: ...
 def shuffle(items: Array, seed: int, draw: int) -> None: ...
+def is_plain_batch(given: object, columns: int) -> bool:
+    """Whether it is an ndarray (rows, columns) of the commonest kinds."""
 
 class InputMatrix:
     @staticmethod
@@ -103,6 +105,10 @@ class Optimizer:
         self, network: Network, kind: str, moments: tuple[Array, ...] = (), steps: int = 0, **settings: Any
     ) -> None:
         """`settings` are the fields of `mlp_optimizer` in mlp.h."""
+
+    @staticmethod
+    def sink(network: Network, gradient: Array) -> Optimizer:
+        """It stores the gradient and takes no step."""
 
     def apply(self, gradient: Array, rate: float) -> bool:
         """False, with no change, if the step could overflow."""

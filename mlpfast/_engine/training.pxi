@@ -20,6 +20,13 @@ cdef class Optimizer:
         self.c.epsilon, self.c.epsilon_before_correction = epsilon, epsilon_before_correction
         self.c.coupled_decay, self.c.decoupled_decay, self.c.penalty = coupled_decay, decoupled_decay, penalty
 
+    @staticmethod
+    def sink(Network network not None, gradient):
+        cdef Optimizer self = Optimizer.__new__(Optimizer)
+        self.owners, self.network = gradient, network
+        self.c.kind, self.c.gradient = MLP_STORE_GRADIENT, address(gradient, network.real)
+        return self
+
     @property
     def steps(self):
         return self.c.steps

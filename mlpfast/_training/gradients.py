@@ -30,7 +30,7 @@ class Gradients:
     def in_buffer(cls, model: Model, buffer: Array) -> Self:
         """Its arrays are made only if the user looks at them."""
         self = cls.__new__(cls)
-        self._source = model, buffer
+        vars(self)["_source"] = model, buffer
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -88,12 +88,12 @@ class Gradients:
 
 def buffer_of(gradients: Any, model: Model) -> Array:
     """The gradients, laid out like the model's parameters."""
+    if isinstance(gradients, Gradients) and gradients._source and gradients._source[0] is model:
+        return gradients._source[1]
     if isinstance(gradients, tuple | list) and len(gradients) == 2 and not model.views()["norm_gains"]:
         gradients = Gradients(*gradients)
     if not isinstance(gradients, Gradients):
         raise TypeError(mismatch("gradients", "what `backward` or `gradients` returns", gradients))
-    if gradients._source and gradients._source[0] is model:
-        return gradients._source[1]
     buffer = model.engine.zeros()
     for kind, views in model.views(buffer).items():
         for view, values in Parameters(f"gradients.{kind}", views, model.engine).checked(

@@ -90,7 +90,7 @@ class Objective:
         return _engine.Dataset(x.matrix, dense_matrix(derivative), weights, "given_gradient", None, self)
 
 
-def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array) -> Array:
+def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array | range) -> Array:
     """What the user computed for those rows. A single column may come flat."""
     values = real_array(name, given)
     if values.shape != shape and (shape[1] > 1 or values.shape != shape[:1]):
@@ -114,7 +114,7 @@ class FullBatch:
             _engine.Workspace(model.engine, data.x.matrix, len(data)),
         )
         self.gradient = model.engine.zeros()  # laid out like the parameters
-        self._sink = _engine.Optimizer(model.engine, "gradient", gradient=self.gradient)
+        self._sink = _engine.Optimizer.sink(model.engine, self.gradient)
 
     def compute(self) -> float:
         """Fill `gradient` and return the loss."""

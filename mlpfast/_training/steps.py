@@ -1,5 +1,6 @@
 """Steps that the user steers: a forward pass, its backward pass, and an update."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,15 @@ from .objective import Objective, checked_rows
 from .rescaling import deferred
 
 _ONE_RATE = np.zeros(1)
+
+
+@dataclass
+class _Backward:
+    """What a backward pass needs besides its data. A loop's passes share it."""
+
+    workspace: _engine.Workspace
+    rows: Array
+    objective: Objective
 
 
 class Tape:
@@ -33,29 +43,34 @@ class Tape:
         model, x, shape = self._model, self._x, self._model.architecture
         if model.engine.begin_reading() != self._token:
             raise RuntimeError("the network has changed since this tape was made; call forward again")
-        given, rows = np.atleast_1d(d_outputs)[None] if x.single else d_outputs, np.arange(len(x))
-        derivative = checked_rows("d_outputs", given, (len(x), shape.outputs), shape.dtype, rows)
+        count, with_inputs = len(x), flag("inputs", inputs)
+        given = np.atleast_1d(d_outputs)[None] if x.single else d_outputs
+        derivative = checked_rows("d_outputs", given, (count, shape.outputs), shape.dtype, range(count))
         gradient = model.engine.zeros()
-        by_inputs = np.empty((len(x), shape.inputs)) if flag("inputs", inputs) else None
-        if len(x):
-            self._run(rows, derivative, gradient, by_inputs)
+        by_inputs = np.empty((count, shape.inputs)) if with_inputs else None
+        if count:
+            self._run(derivative, gradient, by_inputs)
         model.engine.end_reading(self._token)
         gradients = Gradients.in_buffer(model, gradient)
         if by_inputs is not None:
             gradients.inputs = by_inputs.reshape(x.values.shape[x.single :])
         return gradients
 
-    def _run(self, rows: Array, derivative: Array, gradient: Array, by_inputs: Array | None) -> None:
+    def _run(self, derivative: Array, gradient: Array, by_inputs: Array | None) -> None:
         """A training step that stores its gradient."""
-        model, engine, x, inputs = self._model, self._model.engine, self._x, by_inputs is not None
-        plan = len(rows), inputs, engine.multiplies_csr(x.matrix)
-        spare = model.tape_workspaces.pop(plan, None)  # so that two threads never share it
-        workspace = spare or _engine.Workspace(engine, x.matrix, len(rows), 0, input_gradient=inputs)
-        bound = Objective("given_gradient", 0, 1, len(rows)).bind_gradient(x, derivative)
-        sink = _engine.Optimizer(engine, "gradient", gradient=gradient)
-        if not workspace.train(sink, bound, rows, _ONE_RATE, self._dropout, by_inputs):
+        model, engine, x = self._model, self._model.engine, self._x
+        count, inputs = len(derivative), by_inputs is not None
+        plan = count, inputs, engine.multiplies_csr(x.matrix)
+        # It is taken out, so that two threads never share it.
+        job = model.spare_backward.pop(plan, None) or _Backward(
+            _engine.Workspace(engine, x.matrix, count, 0, input_gradient=inputs),
+            np.arange(count),
+            Objective("given_gradient", 0, 1, count),
+        )
+        bound, sink = job.objective.bind_gradient(x, derivative), _engine.Optimizer.sink(engine, gradient)
+        if not job.workspace.train(sink, bound, job.rows, _ONE_RATE, self._dropout, by_inputs):
             raise ValueError(f"the backward pass overflows {model.architecture.dtype}")
-        model.tape_workspaces = {plan: workspace}
+        model.spare_backward = {plan: job}
 
 
 def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
@@ -66,9 +81,7 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
         schema = model.schema if before.steps else deferred(model, model.schema)
         model.use_optimizer(optimizer := optimizer or (Adam() if before.default_recipe else before.optimizer))
         state = model.train_state
-        rule = _engine.Optimizer(
-            model.engine, moments=state.moments, steps=state.optimizer_steps, **optimizer.engine_settings()
-        )
+        rule = model.engine_optimizer()
         if not rule.apply(gradient, optimizer.lr):
             model.train_state = before
             for name, arrays in model.views(gradient).items():

@@ -128,14 +128,9 @@ class Trainer:
                     return True
         return False
 
-    def _engine_optimizer(self) -> _engine.Optimizer:
-        engine, state = self._model.engine, self._model.train_state
-        settings = state.optimizer.engine_settings() | self._overrides
-        return _engine.Optimizer(engine, moments=state.moments, steps=state.optimizer_steps, **settings)
-
     def _run_steps(self, bound: _engine.Dataset, rows: Array, rates: Array) -> None:
         model, state, start = self._model, self._model.train_state, time.perf_counter()
-        optimizer = self._engine_optimizer()
+        optimizer = model.engine_optimizer(**self._overrides)
         try:
             finite = self._workspace.train(optimizer, bound, rows, rates, (model.seed, state.steps))
         finally:
@@ -166,7 +161,7 @@ class Trainer:
             return None
         # A chunk that is shorter than a batch has a workspace of its own size.
         most_rows = self.batch_size * (self._first_run if self.batch_size == batch_size else 1)
-        engine_parts = self._workspace, self._engine_optimizer(), self._bound
+        engine_parts = self._workspace, model.engine_optimizer(**self._overrides), self._bound
         rates, limits = (
             hooks.rates(self.steps, STREAM_STEPS),
             (OUTGROWN * bool(drifts[0]), OUTGROWN * bool(drifts[1])),
