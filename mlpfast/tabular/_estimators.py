@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +16,7 @@ from .._training import shows_progress
 from ._bagging import Ensemble, assign_folds, fit_ensemble
 from ._columns import match_columns, read_columns
 from ._features import Targets
+from ._scores import classification_scores, regression_scores
 from ._storage import ensemble_from_state, ensemble_to_state
 
 MOST_FOLDS = 1000
@@ -75,6 +75,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         self._ensemble = ensemble
         self.n_features_in_ = len(columns)
         self.column_kinds_ = {column.name: column.kind for column in columns}
+        self.columns_ = {column.name: column.description for column in columns}
         self.__dict__.pop("feature_names_in_", None)
         if isinstance(columns[0].name, str):
             self.feature_names_in_ = np.array(list(self.column_kinds_), object)
@@ -127,6 +128,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         header, arrays = ensemble_to_state(self._ensemble)
         header["target"], arrays["target"] = self._target_state()
         arrays["oof_score"] = np.array([self.oof_score_])
+        header["oof_scores"] = list(self.oof_scores_)
+        arrays["oof_scores"] = np.array(list(self.oof_scores_.values()), np.float64)
         settings = {name: np.asarray(value).tolist() for name, value in self.get_params().items()}
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
@@ -148,6 +151,10 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             model._load_target(entries.take("target"), tensors)
             model._adopt(ensemble_from_state(version, entries, tensors, len(getattr(model, "classes_", ()))))
             model.oof_score_ = float(tensors.take("oof_score").item())
+            model.oof_scores_ = {}
+            if "oof_scores" in entries:
+                scores = entries.take_list("oof_scores"), tensors.take("oof_scores").tolist()
+                model.oof_scores_ = dict(zip(*scores, strict=True))
         return model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,6 +171,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             _io.require_known_version("the pickled estimator", version)
             parts = Entries("the header", header), Entries("the tensors", arrays)
             self._ensemble = ensemble_from_state(version, *parts, len(state.get("classes_", ())))
+            self._adopt(self._ensemble)
+            self.__dict__.setdefault("oof_scores_", {})
 
 
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
@@ -197,8 +206,10 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
         self.oof_proba_ = predicted
-        true, guessed = targets.values[targets.rows], predicted[targets.rows].argmax(axis=1)
-        self.oof_score_ = float(accuracy_score(true, guessed, sample_weight=weights))
+        self.oof_scores_ = classification_scores(
+            targets.values[targets.rows], predicted[targets.rows], weights
+        )
+        self.oof_score_ = self.oof_scores_["accuracy"]
 
     def _target_state(self) -> tuple[str, Array]:
         return _io.pack_labels(self.classes_)
@@ -245,8 +256,9 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
 
     def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
         self.oof_prediction_ = predicted[:, 0] * self._deviation + self._mean
-        true, guessed = targets.values[targets.rows], predicted[targets.rows, 0] * bool(self._deviation)
-        self.oof_score_ = float(r2_score(true, guessed, sample_weight=weights))
+        true = targets.values[targets.rows].astype(np.float64) * self._deviation + self._mean
+        self.oof_scores_ = regression_scores(true, self.oof_prediction_[targets.rows], weights)
+        self.oof_score_ = self.oof_scores_["r2"]
 
     def _target_state(self) -> tuple[str, Array]:
         return "standardised", np.array([self._mean, self._deviation])

@@ -73,6 +73,12 @@ class ColumnEncoder:
         )
 
     @property
+    def description(self) -> str:
+        if self.kind != "category":
+            return self.kind
+        return f"category, {len(self.levels):,} levels" if self.n_indicators else "dropped: nothing to learn"
+
+    @property
     def n_features(self) -> int:
         return {"number": 1, "date": 1 + len(_PERIODS), "category": len(self.means.T)}[self.kind]
 
