@@ -1,10 +1,13 @@
 """Arguments and output that several commands share."""
 
 import argparse
+import contextlib
 import json
 import re
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import safetensors
 
 from mlpfast import MLP
 from mlpfast._checks import Array
@@ -16,11 +19,14 @@ def add_command(subparsers: Subparsers, name: str, summary: str, details: str) -
     description = f"{summary[0].upper()}{summary[1:]}. {details}"
     parser: argparse.ArgumentParser = subparsers.add_parser(name, help=summary, description=description)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.set_defaults(default_of=parser.get_default)
     return parser
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=user_path, metavar="MODEL", help="a file from 'train' or MLP.save")
+    parser.add_argument(
+        "model", type=user_path, metavar="MODEL", help="a file from 'train' or a model's save"
+    )
 
 
 def add_force_option(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +35,31 @@ def add_force_option(parser: argparse.ArgumentParser) -> None:
 
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def refuse_options(args: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:
+    """An option that would have no effect is an error."""
+    for name in names:
+        if getattr(args, name) != args.default_of(name):
+            raise ValueError(f"--{name.replace('_', '-')} {reason}")
+
+
+def model_kind(path: Path) -> str:
+    """The kind that a file claims. A damaged one passes as a network, whose loader names the fault."""
+    faults = (OSError, ValueError, TypeError, KeyError, RecursionError, safetensors.SafetensorError)
+    with contextlib.suppress(*faults), safetensors.safe_open(path, "np") as file:
+        return str(json.loads(file.metadata()["mlpfast"])["kind"])
+    return "mlp"
+
+
+def is_tabular(path: Path) -> bool:
+    return model_kind(path) in ("tabular_classifier", "tabular_regressor")
+
+
+def load_network(path: Path) -> MLP:
+    if is_tabular(path):
+        raise ValueError(f"{path} holds a tabular model, and this command takes only networks")
+    return MLP.load(path)
 
 
 def parse_sizes(text: str) -> list[int] | None:
@@ -49,8 +80,8 @@ def measure(net: MLP, X: Array, y: Array) -> tuple[dict[str, Any], str]:
 
 def report(args: argparse.Namespace, facts: dict[str, Any], lines: list[str]) -> None:
     # Labels may be bytes, which JSON lacks.
-    print(json.dumps(facts, default=_as_text) if args.json else "\n".join(lines))
+    print(json.dumps(facts, default=as_text) if args.json else "\n".join(lines))
 
 
-def _as_text(label: object) -> str:
+def as_text(label: object) -> str:
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

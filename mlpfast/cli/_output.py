@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-Writer = Callable[[Path], None]
+Writer = Callable[[Path], object]
 
 # IDX files, bare or gzipped. Their content gives them away in any folder, under any name or link.
 _DATA_STARTS = (b"\0\0\x08", b"\x1f\x8b\x08")
@@ -63,6 +64,20 @@ def write(writer: Writer, path: Path, force: bool = False) -> Path:
         claim.unlink(missing_ok=True)
         raise
     return path
+
+
+def write_whole(writer: Writer, path: Path, force: bool) -> None:
+    """`write`, for a writer that may fail half way: the file appears only once it is complete."""
+    if not _is_ordinary(path):
+        writer(path)
+        return
+    target = Path(os.path.realpath(path))
+    with tempfile.TemporaryDirectory(prefix=".mlpfast-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        writer(draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        save(lambda name: shutil.move(draft, name), target, force)
 
 
 def rescue(writer: Writer, path: Path) -> Path:

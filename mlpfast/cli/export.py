@@ -25,5 +25,5 @@ def run(args: argparse.Namespace) -> None:
     if kind not in writers:
         raise ValueError(f"the file's name must end in .onnx or .c, got {args.file}")
     _output.check(args.file, args.force, args.model)
-    _output.write(partial(writers[kind], MLP.load(args.model)), args.file, args.force)
+    _output.write(partial(writers[kind], _common.load_network(args.model)), args.file, args.force)
     _common.report(args, {"file": str(args.file), "format": kind}, [f"Wrote {printable(args.file)}"])

@@ -18,7 +18,8 @@ def register(subparsers: _common.Subparsers) -> None:
         subparsers,
         "inspect",
         "show a model's layers and draw what it has learnt",
-        "Bare sizes, such as 784-32-32-32-10, give the counts of a network that does not exist yet.",
+        "Bare sizes, such as 784-32-32-32-10, give the counts of a network that does not exist yet. "
+        "A tabular model shows how it reads each column, and its out-of-fold scores.",
     )
     parser.add_argument("model", metavar="MODEL|SIZES", help="a saved model, or layer sizes")
     parser.add_argument(
@@ -70,6 +71,11 @@ def _draw(args: argparse.Namespace, shape: Architecture, net: MLP | None) -> lis
 
 def run(args: argparse.Namespace) -> None:
     path, net = _common.user_path(args.model), None
+    if _common.is_tabular(path):
+        _common.refuse_options(args, ("plots", "data", "divide"), "is for networks")
+        from . import _tables
+
+        return _tables.inspect(args)
     if not path.is_file() and (bare := _common.parse_sizes(args.model)):
         output = "softmax" if check_sizes(bare)[-1] > 1 else "identity"
         summary = Summary(Architecture.checked(bare, "relu", 0.0, output, "float32"))

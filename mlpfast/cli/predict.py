@@ -1,4 +1,4 @@
-"""``mlpfast predict``: a model's predictions for pictures of digits and for NumPy files."""
+"""``mlpfast predict``: a model's predictions for tables, pictures of digits and NumPy files."""
 
 import argparse
 from pathlib import Path
@@ -13,7 +13,7 @@ from mlpfast._data import read_inputs
 from mlpfast._inspection import image_shape_of
 from mlpfast._text import printable
 
-from . import _common, _data
+from . import _common, _data, _table_options
 
 _NUMPY_SUFFIXES = (".npy", ".npz")
 
@@ -22,8 +22,9 @@ def register(subparsers: _common.Subparsers) -> None:
     parser = _common.add_command(
         subparsers,
         "predict",
-        "read pictures of digits, or predict for arrays",
-        "Prints a line for each example, with tabs between its file, the answer and a class's probability.",
+        "predict for a table or for arrays, or read pictures of digits",
+        "A tabular model writes the table's rows with a prediction column and probabilities. A network "
+        "prints a line for each example, with tabs between its file, the answer and a class's probability.",
     )
     _common.add_model_argument(parser)
     parser.add_argument(
@@ -31,9 +32,18 @@ def register(subparsers: _common.Subparsers) -> None:
         type=_common.user_path,
         nargs="+",
         metavar="FILE",
-        help="a drawing or photo of one digit (PNG, JPEG, ...), or an .npy or .npz with one example a row",
+        help="a table, a drawing or photo of one digit (PNG, JPEG, ...), "
+        "or an .npy or .npz with one example a row",
     )
     _data.add_divide_option(parser)
+    _table_options.add_group(parser).add_argument(
+        "-o",
+        "--output",
+        type=_common.user_path,
+        metavar="OUT",
+        help="a .csv, .tsv or .parquet (default: stdout)",
+    )
+    _common.add_force_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -71,7 +81,13 @@ def _line(result: dict[str, Any]) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
+    if _common.is_tabular(args.model):
+        _common.refuse_options(args, ("divide",), "is for networks")
+        from . import _tables
+
+        return _tables.predict(args)
     net = MLP.load(args.model)
+    _common.refuse_options(args, ("output", "force", *_table_options.READING), "is for tabular models")
     predictions = [result for path in args.files for result in _predictions(net, path, args.divide)]
     facts = {"classes": None if net.classes is None else net.classes.tolist(), "predictions": predictions}
     _common.report(args, facts, [] if args.json else list(map(_line, predictions)))

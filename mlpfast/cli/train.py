@@ -1,4 +1,4 @@
-"""``mlpfast train``: fit a new network and save it."""
+"""``mlpfast train``: fit a new network or tabular model, and save it."""
 
 import argparse
 import contextlib
@@ -14,11 +14,17 @@ from mlpfast import MLP, SGD, Adam, Cosine, _engine
 from mlpfast._checks import Array
 from mlpfast._text import printable
 
-from . import _common, _data, _output
+from . import _common, _data, _output, _table_options
 
 HIDDEN_UNITS = 128
 FEW_CLASSES = 50
 SGD_RATE = 0.1
+
+_FOR_TABLES = ("task", "ignore", "categorical", "effort", "time_limit", "folds", *_table_options.READING)
+_FOR_NETWORKS = (
+    *("sizes", "activation", "head", "dropout", "epochs", "batch_size", "optimizer", "lr", "momentum"),
+    *("weight_decay", "cosine", "validation", "patience"),
+)
 
 
 def _sizes(text: str) -> list[int]:
@@ -31,10 +37,15 @@ def register(subparsers: _common.Subparsers) -> None:
     parser = _common.add_command(
         subparsers,
         "train",
-        "train a network and save it",
-        "Example: mlpfast train sample --sizes 784-128-10 -o digits.safetensors",
+        "train a model and save it",
+        "Examples: mlpfast train houses.csv --target price; "
+        "mlpfast train sample --sizes 784-128-10 -o digits.safetensors",
     )
-    parser.add_argument("data", metavar="DATA", help=f"{_data.HELP} with X and y (and X_test and y_test)")
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help=f"a table (CSV, TSV, Parquet or xlsx), {_data.HELP} with X and y (and X_test and y_test)",
+    )
     parser.add_argument(
         "-o",
         "--output",
@@ -45,6 +56,19 @@ def register(subparsers: _common.Subparsers) -> None:
     )
     _common.add_force_option(parser)
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress on stderr")
+
+    add = parser.add_argument
+    add("--seed", type=int, default=0, metavar="N", help="seeds the weights and shuffling (default: 0)")
+    add("--threads", type=int, metavar="N", help="the most to use (default: all cores)")
+
+    add = _table_options.add_group(parser).add_argument
+    add("--target", metavar="COLUMN", help="the column to predict")
+    add("--task", choices=("classification", "regression"), help="(default: what the target suggests)")
+    add("--ignore", action="append", metavar="COLUMN", help="leave this column out; may be repeated")
+    add("--categorical", action="append", metavar="COLUMN", help="read it as codes; may be repeated")
+    add("--effort", type=float, metavar="E", help="more is slower and more accurate (default: 1)")
+    add("--time-limit", type=float, metavar="SECONDS", help="for the fit (default: none)")
+    add("--folds", type=int, metavar="N", help="parts of the rows that are held out in turn")
 
     add = parser.add_argument_group("network").add_argument
     add("--sizes", type=_sizes, help=f"such as 784-32-32-10 (default: one hidden layer of {HIDDEN_UNITS})")
@@ -57,7 +81,7 @@ def register(subparsers: _common.Subparsers) -> None:
     )
     add("--dropout", type=float, default=0.0, metavar="SHARE", help="of the hidden units (default: 0)")
 
-    add = parser.add_argument_group("training").add_argument
+    add = parser.add_argument_group("training a network").add_argument
     add("--epochs", type=int, metavar="N", help="passes over the data (default: 10, or 2,000 steps if more)")
     add("--batch-size", type=int, default=64, metavar="N", help="examples in a step (default: 64)")
     add("--optimizer", type=str.lower, choices=("adam", "sgd"), help="(default: Adam, at a rate that suits)")
@@ -69,8 +93,6 @@ def register(subparsers: _common.Subparsers) -> None:
     add("--cosine", action="store_true", help="lower the rate to zero along a cosine")
     add("--validation", type=float, metavar="SHARE", help="hold out this share of the rows, such as 0.1")
     add("--patience", type=int, metavar="N", help="stop after N epochs without a lower validation loss")
-    add("--seed", type=int, default=0, metavar="N", help="seeds the weights and shuffling (default: 0)")
-    add("--threads", type=int, metavar="N", help="the most to use (default: all cores)")
     parser.set_defaults(run=run)
 
 
@@ -141,6 +163,16 @@ def _saved_on_ctrl_c(net: MLP, path: Path) -> Iterator[None]:
 
 def run(args: argparse.Namespace) -> None:
     _output.check(args.output, args.force, args.data)
+    if args.target is not None:
+        _common.refuse_options(args, _FOR_NETWORKS, "is for networks; a tabular model chooses its own")
+        if _table_options.is_table(args.output):
+            raise ValueError(f"-o names the model to write, but {args.output} is a table's name")
+        from . import _tables
+
+        return _tables.train(args)
+    if _table_options.is_table(args.data) and not _common.user_path(args.data).is_dir():
+        raise ValueError(f"{args.data} is a table: pass --target COLUMN to say what to predict")
+    _common.refuse_options(args, _FOR_TABLES, "is for tables, which need --target COLUMN")
     optimizer = _optimizer(args)
     if args.patience is not None and args.validation is None:
         raise ValueError("--patience watches the validation loss: add --validation 0.1")

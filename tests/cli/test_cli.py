@@ -1,8 +1,6 @@
 """The commands train, evaluate, predict, inspect and export."""
 
-import json
 import os
-import shlex
 import shutil
 import struct
 import subprocess
@@ -39,29 +37,6 @@ def folder(tmp_path, monkeypatch, net):
     net.save("digits.st")
     np.savez("table.npz", X=TABLE, y=LABELS)
     Image.fromarray(255 - as_bytes(X_test[0])[0]).resize((140, 140)).save("seven.png")
-
-
-@pytest.fixture
-def run(capsys):
-    def stdout_of(line):
-        status = main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert status == 0, err
-        return json.loads(out) if "--json" in line else out
-
-    return stdout_of
-
-
-@pytest.fixture
-def error(capsys):
-    def message_of(line):
-        assert main(shlex.split(line)) != 0
-        out, err = capsys.readouterr()
-        assert not out
-        (message,) = err.splitlines()
-        return message
-
-    return message_of
 
 
 def test_train_saves_what_the_api_would(run):
