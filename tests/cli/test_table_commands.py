@@ -179,7 +179,7 @@ def test_a_file_as_programs_save_it_gives_the_same_model(run, form):
     assert run("predict model.safetensors clean.csv") == run("predict clean.st clean.csv")
 
 
-@pytest.mark.parametrize(("rows", "separator"), [(ROWS, ",")])
+@pytest.mark.parametrize(("rows", "separator"), [(ROWS, ","), (GERMAN, ";")])
 def test_a_row_is_read_alike_in_any_block_or_file(run, monkeypatch, rows, separator):
     run(f"train {save('a.csv', rows, delimiter=separator)} --target price {QUICK}")
     expected = predictions(run("predict clean.st clean.csv"))
@@ -192,6 +192,13 @@ def test_a_row_is_read_alike_in_any_block_or_file(run, monkeypatch, rows, separa
         (save_parquet("a.parquet", TYPED), ",", expected),
     ]:
         assert predictions(run(f"predict model.safetensors {name}"), mark) == pytest.approx(part, rel=1e-5)
+
+
+def test_another_decimal_mark_than_in_training_is_not_misread(run, error):
+    run(f"train {save('a.csv', GERMAN, delimiter=';')} --target price {QUICK}")
+    assert "'area'" in error("predict clean.st a.csv")
+    assert "'area'" in error("predict model.safetensors clean.csv")
+    assert "two ways" in error(f"predict model.safetensors {save('last.csv', [HEADER, BODY[-1]])}")
 
 
 def test_predict_writes_a_block_before_it_reads_the_rest(monkeypatch, capsys):
@@ -299,6 +306,8 @@ TWO_WAYS = [["n", "x", "price"], ["1.200", "1,5", "1"], ["950", "2,5", "2"]]
         (lambda: save("a.csv", ROWS, "cp1252"), "--encoding cp1252"),
         (lambda: "clean.csv --encoding klingon", "unknown"),
         (lambda: save("a.csv", TWO_WAYS, delimiter=";"), "'1.200' in the column 'n'"),
+        (lambda: save_book("a.xlsx", data=TWO_WAYS), "'1.200' in the column 'n'"),
+        (lambda: save("a.csv", [*ROWS, ["Graz", "2134", "TRUE", "ask", "1"]]), "train with --categorical"),
         (lambda: save("a.csv", with_target(["1,200", "950", "3,400"])), "two ways"),
         (
             lambda: save("a.csv", with_target(["1", "2.5", "#DIV/0!"])),

@@ -39,11 +39,13 @@ def _classes(model: Model) -> list[str]:
 
 @contextlib.contextmanager
 def _naming(place: object) -> Iterator[None]:
-    """The estimators call their table X."""
+    """The estimators' errors, in the command line's terms."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{place}: " + str(error).replace("X's column", "the column")) from None
+        message = str(error).replace("X's column", "the column")
+        message = message.replace("give it a categorical dtype", "train with --categorical")
+        raise ValueError(f"{place}: {message}") from None
 
 
 def _describe(model: Model) -> tuple[dict[str, Any], list[str]]:
@@ -123,7 +125,9 @@ def train(args: argparse.Namespace) -> None:
 
 def _outputs(model: Model, file: TableFile, places: list[int], block: Block) -> Array:
     """Probabilities, or values."""
-    X = file.select(block.cells, places).rename_columns(_names(model))
+    readings = zip(places, model.columns_.values(), strict=True)
+    had_commas = {place for place, reading in readings if "decimal comma" in reading}
+    X = file.select(block.cells, places, had_commas).rename_columns(_names(model))
     with _naming(f"{file.path}, rows {block.numbers[0]} to {block.numbers[-1]}"):
         return np.asarray(model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X))
 

@@ -7,7 +7,7 @@ import difflib
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -166,12 +166,13 @@ class TableFile:
         columns = zip(*(cells for _, cells in rows), strict=True)
         arrays = [pa.array(c, pa.string()) if self.is_text else formats.sheet_column(c) for c in columns]
         table = pa.Table.from_arrays(arrays, self.header)
-        if self.dialect.separator != ",":
+        if not self.is_text or self.dialect.separator != ",":
             self._note_decimal_commas(table)
         return Block(table, np.array([number for number, _ in rows]))
 
     def _note_decimal_commas(self, table: pa.Table) -> None:
-        if any(pc.any(pc.match_substring_regex(c, _DECIMAL_COMMA)).as_py() for c in table.columns):
+        texts = (column for column in table.columns if column.type == pa.string())
+        if any(pc.any(pc.match_substring_regex(column, _DECIMAL_COMMA)).as_py() for column in texts):
             self.dialect = dataclasses.replace(self.dialect, decimal_comma=True)
 
     def blocks(self) -> Iterator[Block]:
@@ -202,13 +203,17 @@ class TableFile:
                 raise ValueError(f"{self.path} has {len(places)} columns named {name!r}; rename all but one")
         return [places[0] for places in found]
 
-    def select(self, cells: pa.Table, places: Sequence[int]) -> pa.Table:
-        """Columns that will be read as data. A column alone cannot show that its "1.234" is a thousand."""
-        for place in places if self.dialect.decimal_comma else ():
-            dotted = cells[place].filter(pc.match_substring(cells[place], "."))
-            if pc.all(pc.match_substring_regex(dotted, _THOUSANDS_POINTS)).as_py():
-                raise ValueError(
-                    f"{self.path} has decimal commas, so {dotted[0].as_py()!r} in the column "
-                    f"{self.names[place]!r} can be read in two ways; save it without thousands separators"
-                )
+    def select(self, cells: pa.Table, places: Sequence[int], had_commas: Collection[int] = ()) -> pa.Table:
+        """Columns that will be read as data. A column alone cannot show whether "1.234" is a thousand.
+
+        `had_commas` are the places of those that had decimal commas in training.
+        """
+        for place in places:
+            if cells[place].type == pa.string() and (self.dialect.decimal_comma or place in had_commas):
+                dotted = cells[place].filter(pc.match_substring(cells[place], "."))
+                if pc.all(pc.match_substring_regex(dotted, _THOUSANDS_POINTS)).as_py():
+                    raise ValueError(
+                        f"{self.path}: {dotted[0].as_py()!r} in the column {self.names[place]!r} can be read "
+                        "in two ways; write numbers with decimal commas and no thousands separators"
+                    )
         return cells.select(places)

@@ -57,7 +57,8 @@ def write_text(stream: TextIO, separator: str, source: TableFile, blocks: Blocks
             _refuse_formulas(source, itertools.chain(own.column_names, *columns))
         rows: Iterable[Iterable[str]] = []
         if comma is None:
-            comma, rows = source.dialect.decimal_comma, [own.column_names + added.column_names]
+            comma = source.dialect.decimal_comma and separator != ","
+            rows = [own.column_names + added.column_names]
         columns += [_added_texts(column, comma) for column in added.columns]
         rows = itertools.chain(rows, zip(*columns, strict=True))
         writer.writerows((map(printable, row) for row in rows) if stream.isatty() else rows)
