@@ -10,7 +10,7 @@ _EXTRAS = {
     "onnx": {"onnx": "onnx"},
     "plot": {"matplotlib": "matplotlib"},
     "sklearn": {"sklearn": "scikit-learn"},
-    "tabular": {"sklearn": "scikit-learn"},
+    "tabular": {"sklearn": "scikit-learn", "dateutil": "python-dateutil"},
     "torch": {"torch": "PyTorch"},
 }
 

@@ -3,6 +3,7 @@
 from .._extras import needs_extra, require_recent_sklearn
 
 with needs_extra("tabular"):
+    import dateutil  # noqa: F401
     import sklearn
 
     require_recent_sklearn(sklearn.__version__)

@@ -1,62 +1,57 @@
-"""Training every recipe on every fold through joblib, and blending by the out-of-fold errors."""
+"""Training every recipe on every split through joblib, and blending the checkpoints."""
 
 import contextlib
-import math
+import itertools
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import joblib
 import numpy as np
-from scipy.optimize import minimize_scalar, nnls
-from scipy.special import log_softmax
+from scipy import sparse
 from tqdm import tqdm
 
-from .._architecture import count_parameters
 from .._checks import Array
 from .._engine import default_threads
-from .._io import from_state
-from .._model import Model
+from ._blending import MOST_PARTS, Choice, choose
 from ._columns import Column
-from ._encoder import TableEncoder, fit_table_encoder
-from ._features import Targets
-from ._member import RECIPES, Work, outputs, residuals, train_member
+from ._encoder import FEATURE_SIZE, TableEncoder, fit_table_encoder
+from ._fitted import MOST_OUTPUTS_PER_BLOCK, Blend, Ensemble, Noise
+from ._member import Parameters, Work, train_member
+from ._recipes import NOISE_RECIPE, Recipe, rounds
+from ._targets import Targets, weighted_quantiles
+from ._validation import Splits
 
-MOST_BYTES_IN_MEMORY = 1 << 30  # of encoded inputs; more go to a temporary file
-BLEND_PRIOR_ROWS = 10  # pulls the recipes' shares towards equal ones
-INVERSE_TEMPERATURE_RANGE = (0.3, 3.0)
-TRAINING_SHARE = 0.9  # of the time left; the rest is for the out-of-fold predictions
-
-
-def _log_calibrated(probabilities: Array, inverse_temperature: float) -> Array:
-    return np.asarray(log_softmax(inverse_temperature * np.log(probabilities + 1e-9), axis=-1))
+MOST_BYTES_IN_MEMORY = 1 << 30  # of dense inputs; more go to a temporary file
+MOST_WHITENED = 256  # features; a wider table is not whitened
+LEAST_VARIANCE = 1e-3  # of a feature's; whitening stretches no direction further than one of that variance
+TRAINING_SHARE = 0.85  # of the time left; the rest is for blending
+REFITS = 4  # members of each recipe, where the splits leave rows that none has trained on
+ROWS_PER_BLOCK = 2048
+MOST_RATIOS = 20_000
 
 
 @dataclass
-class Ensemble:
-    encoder: TableEncoder
-    members: list[Model]
-    shares: Array  # of each member; they sum to 1
-    inverse_temperature: float  # the power that calibrates probabilities, undoing the label smoothing
+class Budget:
+    """What a fit may spend, and where its randomness comes from."""
 
-    def calibrated(self, values: Array) -> Array:
-        return np.exp(_log_calibrated(values, self.inverse_temperature)) if values.shape[-1] > 1 else values
+    effort: float
+    n_jobs: int | None
+    seconds: float
+    progress: bool
+    random: np.random.Generator
 
-    def predict(self, columns: list[Column], with_spread: bool) -> tuple[Array, Array]:
-        """The blend (rows, outputs) and, if asked for, the members' standard deviation."""
-        shape = len(columns[0].cells), self.members[0].architecture.sizes[-1]
-        blend, spread = np.empty(shape), np.empty(shape if with_spread else 0)
-        for rows, inputs in self.encoder.blocks(columns):
-            each = np.array([outputs(member, inputs) for member in self.members], np.float64)
-            blend[rows] = self.calibrated(np.average(each, 0, self.shares))
-            if with_spread:
-                each = self.calibrated(each)
-                spread[rows] = (
-                    np.average((each - np.average(each, 0, self.shares)) ** 2, 0, self.shares) ** 0.5
-                )
-        return blend, spread
+
+@dataclass
+class Candidate:
+    """One checkpoint of one recipe, on every split."""
+
+    recipe: Recipe
+    checkpoint: int
+    parameters: list[Parameters]
+    outputs: Array  # for the checked rows, split by split
 
 
 @contextlib.contextmanager
@@ -73,22 +68,58 @@ def _room(rows: int, width: int) -> Iterator[Array]:
         yield np.memmap(path, np.float32, "r+", shape=(rows, width))
 
 
-def _train_members(
-    work: Work, random: np.random.Generator, n_jobs: int | None, deadline: float, progress: bool
-) -> list[tuple[Model, Array]]:
-    """Recipe by recipe, fold by fold."""
-    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+@contextlib.contextmanager
+def _encoded(
+    encoder: TableEncoder, columns: list[Column], targets: Targets, splits: Splits, length: float
+) -> Iterator[Work]:
+    count = n if (n := encoder.scalings.shape[1]) <= MOST_WHITENED else 0
+    with _room(len(targets.values), count + encoder.widths[-1]) as matrix:
+        entries = []
+        for rows, inputs in encoder.blocks(columns):
+            matrix[rows, :count], matrix[rows, count:] = 0, inputs.dense
+            entries.append(inputs.sparse)
+        blocks, features = (
+            np.array_split(targets.rows, 1 + len(targets.rows) // ROWS_PER_BLOCK),
+            slice(count, 2 * count),
+        )
+        products = sum((x := matrix[rows, features].astype(np.float64)).T @ x for rows in blocks)
+        variances, axes = np.linalg.eigh(products / len(targets.rows) / FEATURE_SIZE**2)
+        whitening = (axes / np.sqrt(variances + LEAST_VARIANCE)) @ axes.T
+        for block in blocks:
+            matrix[block, :count] = matrix[block, features] @ whitening
+        widths = encoder.widths, encoder.sparse_widths
+        yield Work(
+            matrix,
+            whitening,
+            sparse.vstack(entries, "csr"),
+            *widths,
+            encoder.groups(),
+            targets,
+            splits,
+            length,
+        )
+
+
+def _train(work: Work, recipes: Sequence[Recipe], budget: Budget, deadline: float) -> list[Candidate]:
+    """Past the deadline, no further recipe starts."""
+    backend, n_jobs = joblib.parallel.get_active_backend(prefer="threads")[0], budget.n_jobs
     if n_jobs is None:
         # Under a hint, joblib reports 1 whatever was configured.
         _, configured = joblib.parallel.get_active_backend(prefer=None, require=None)
         n_jobs = configured or (default_threads() if getattr(backend, "uses_threads", False) else -1)
-    jobs = [(recipe, fold) for recipe in RECIPES for fold in range(work.targets.folds.max() + 1)]
-    costs = np.array([count_parameters(tuple(work.sizes(recipe))) for recipe, _ in jobs])
-    workers = min(backend.effective_n_jobs(n_jobs), len(jobs))
+    n_splits, costs = len(work.splits), np.array(list(map(work.cost, recipes)))
+    workers = min(backend.effective_n_jobs(n_jobs), len(recipes) * n_splits)
     # The longest that these jobs can take, in whatever order the workers pick them up.
-    span = (costs.sum() - costs.max()) / max(1, workers) + costs.max()
+    span = (costs.sum() * n_splits - costs.max()) / max(1, workers) + costs.max()
     seconds = max(TRAINING_SHARE * (deadline - time.perf_counter()), 1e-9) * costs / span
-    seeds = random.integers(2**63, size=len(jobs)).tolist()
+    seeds = budget.random.integers(2**63, size=(len(recipes), n_splits)).tolist()
+    jobs = (
+        joblib.delayed(train_member)(work, recipes[place], split, seed, float(seconds[place]))
+        for place in itertools.takewhile(
+            lambda p: not p or time.perf_counter() < deadline, range(len(recipes))
+        )
+        for split, seed in enumerate(seeds[place])
+    )
     parallel = joblib.Parallel(
         n_jobs,
         prefer="threads",
@@ -96,79 +127,118 @@ def _train_members(
         return_as="generator" if backend.supports_return_generator else "list",
     )
     try:
-        results = parallel(
-            joblib.delayed(train_member)(work, *job, seed, limit)
-            for job, seed, limit in zip(jobs, seeds, seconds.tolist(), strict=True)
-        )
-        results = tqdm(results, total=len(jobs), unit="member", disable=not progress)
-        return [(from_state(version, header, arrays, 1), held) for (version, header, arrays), held in results]
-    finally:
+        results = list(tqdm(parallel(jobs), total=np.size(seeds), unit="member", disable=not budget.progress))
+    except BaseException:
         work.abandoned = True
+        raise
+    return [
+        Candidate(
+            recipe, checkpoint, [each for each, _ in splits], np.concatenate([each for _, each in splits])
+        )
+        for recipe, first in zip(recipes, range(0, len(results), n_splits), strict=False)
+        for checkpoint, splits in enumerate(zip(*results[first : first + n_splits], strict=True))
+    ]
 
 
-def _recipe_shares(errors: Array, n_rows: int) -> Array:
-    """The shares, none negative and 1 in all, whose blend of the (recipes, n) errors is least."""
-    products = errors @ errors.T
-    products = (
-        products / max(products.diagonal().min(), 1e-12) + np.eye(len(errors)) * BLEND_PRIOR_ROWS / n_rows
+def _out_of_fold(work: Work, candidates: list[Candidate], choices: list[Choice]) -> Array:
+    """Each row's outputs from members, shares and a calibration that its target had no say in; else NaN."""
+    splits, n_outputs = work.splits, work.targets.n_outputs
+    shares = np.array([choice.shares for choice in choices])
+    outputs, counts = (
+        np.zeros((len(splits.parts), n_outputs), np.float32),
+        np.zeros(len(splits.parts), np.float32),
     )
-    # Least squares with one more equation, for the sum, gives the right shares up to a factor.
-    system = np.vstack([np.linalg.cholesky(products).T, np.ones(len(errors))])
-    shares: Array = nnls(system, np.append(np.zeros(len(errors)), 1))[0]
-    return np.asarray(shares / shares.sum())
+    for split, held in enumerate(splits.held):
+        for part in np.unique(splits.parts[held] % MOST_PARTS):
+            used, own = np.flatnonzero(shares[part]), held[splits.parts[held] % MOST_PARTS == part]
+            members = [work.member(candidates[i].recipe, candidates[i].parameters[split]) for i in used]
+            blend = Blend(members, shares[part, used], choices[part].calibration)
+            step = min(ROWS_PER_BLOCK, MOST_OUTPUTS_PER_BLOCK // n_outputs)
+            for rows in np.array_split(own, -(-len(own) // step)):
+                outputs[rows] += blend.predict(work.inputs(rows))
+        counts[held] += 1
+    outputs /= np.where(counts, counts, np.nan)[:, None]
+    return outputs
 
 
-def _inverse_temperature(probabilities: Array, targets: Targets, rows: Array) -> float:
-    weights = None if targets.weights is None else targets.weights[rows]
+def _search(
+    work: Work, batches: Iterable[Sequence[Recipe]], budget: Budget, deadline: float
+) -> tuple[list[Candidate], Choice, Array]:
+    """The candidates, the choice among them, and the out-of-fold outputs."""
+    rows = np.concatenate([work.checked_rows(split) for split in range(len(work.splits))])
+    candidates: list[Candidate] = []
+    for recipes in batches:
+        start = time.perf_counter()
+        candidates += _train(work, recipes, budget, deadline)
+        choice, by_part = choose([each.outputs for each in candidates], work.targets, rows, work.splits.parts)
+        # The others are dropped, so that memory does not grow with the effort.
+        used = np.flatnonzero(sum(each.shares for each in [choice, *by_part]))
+        candidates = [candidates[place] for place in used]
+        choice, *by_part = (replace(each, shares=each.shares[used]) for each in [choice, *by_part])
+        if (now := time.perf_counter()) + (now - start) / 2 > deadline:
+            break
+    return candidates, choice, _out_of_fold(work, candidates, by_part)
 
-    def log_loss(inverse_temperature: float) -> float:
-        logs = _log_calibrated(probabilities, inverse_temperature)[np.arange(len(rows)), targets.values[rows]]
-        return -float(np.average(logs, weights=weights))
 
-    return float(minimize_scalar(log_loss, bounds=INVERSE_TEMPERATURE_RANGE, options={"xatol": 0.01}).x)
+def _fit_blend(
+    work: Work, batches: Iterable[Sequence[Recipe]], budget: Budget, deadline: float
+) -> tuple[Blend, Array]:
+    """Splits in time leave the latest rows untrained on, so the chosen recipes then train again on all."""
+    rows = work.targets.rows
+    refits = not work.splits.trains_on_all(rows)
+    candidates, choice, out_of_fold = _search(work, batches, budget, _sooner(deadline, 0.5 if refits else 1))
+    chosen = [(each, share) for each, share in zip(candidates, choice.shares, strict=True) if share]
+    if refits:
+        whole = replace(work, splits=Splits([rows] * REFITS, [rows[:1]] * REFITS, work.splits.parts))
+        recipes = list(dict.fromkeys(each.recipe for each, _ in sorted(chosen, key=lambda pair: -pair[1])))
+        again = {(each.recipe, each.checkpoint): each for each in _train(whole, recipes, budget, deadline)}
+        chosen = [(again.get((each.recipe, each.checkpoint), each), share) for each, share in chosen]
+    members = [work.member(each.recipe, own) for each, _ in chosen for own in each.parameters]
+    shares = np.array([share / len(each.parameters) for each, share in chosen for _ in each.parameters])
+    return Blend(members, shares, choice.calibration), out_of_fold
 
 
-def assign_folds(values: Array, rows: Array, count: int, random: np.random.Generator) -> Array:
-    """A fold for each of `rows`, and -1 elsewhere. Each fold gets its share of every class or range."""
-    order = random.permutation(rows)
-    order = order[np.argsort(values[order], kind="stable")]
-    folds = np.full(len(values), -1, np.int16)
-    folds[order] = np.arange(len(rows)) % count
-    return folds
+def _sooner(deadline: float, share: float) -> float:
+    now = time.perf_counter()
+    return now + share * (deadline - now)
+
+
+def _fit_noise(work: Work, predicted: Array, budget: Budget, deadline: float) -> Noise | None:
+    """Small networks learn the size of the out-of-fold errors. None if the rows are too few to split."""
+    errors, parts = (
+        work.targets.values - predicted,
+        np.where(work.splits.parts < 0, -1, work.splits.parts % MOST_PARTS),
+    )
+    rows = np.flatnonzero(parts >= 0)
+    if parts.max() < 1:
+        return None
+    sizes = np.minimum(np.nan_to_num(abs(errors)), np.quantile(abs(errors[rows]), 0.995, method="lower"))
+    unit = float(sizes[rows].mean()) or 1.0
+    targets = Targets(sizes / unit + 0.01, 0, work.targets.weights, rows, "poisson")
+    blend, expected = _fit_blend(
+        replace(work, targets=targets, splits=Splits.of_folds(parts)), [[NOISE_RECIPE]], budget, deadline
+    )
+    count = min(len(rows), MOST_RATIOS)
+    ratios = errors[rows] / expected[rows, 0].astype(np.float64)
+    return Noise(
+        blend, weighted_quantiles(ratios, targets.weights_of(rows), (np.arange(count) + 0.5) / count)
+    )
 
 
 def fit_ensemble(
-    columns: list[Column],
-    targets: Targets,
-    random: np.random.Generator,
-    effort: float,
-    n_jobs: int | None,
-    time_limit: float | None,
-    progress: bool,
+    columns: list[Column], targets: Targets, splits: Splits, budget: Budget
 ) -> tuple[Ensemble, Array]:
-    """The ensemble, and what it predicts for each row from the members that did not train on it, or NaN."""
-    deadline = time.perf_counter() + (time_limit or math.inf)
-    encoder, level_means = fit_table_encoder(columns, targets, random)
-    with _room(len(targets.values), encoder.widths[-1]) as inputs:
-        for rows, block in encoder.blocks(columns, level_means):
-            inputs[rows] = block
-        work = Work(inputs, encoder.widths, encoder.groups(), targets, effort)
-        members, held_outputs = zip(*_train_members(work, random, n_jobs, deadline, progress), strict=True)
-
-    n_folds = len(members) // len(RECIPES)
-    held = targets.rows[np.argsort(targets.folds[targets.rows], kind="stable")]
-    by_recipe = np.concatenate(held_outputs).reshape(len(RECIPES), len(held), -1)
-    shares = _recipe_shares(
-        residuals(by_recipe, targets, held).reshape(len(RECIPES), -1).astype(float), len(held)
-    )
-    blend = np.average(by_recipe, 0, shares)
-    shares = np.repeat(shares, n_folds) / n_folds
-    ensemble = Ensemble(
-        encoder,
-        [member for member, share in zip(members, shares, strict=True) if share > 0],
-        shares[shares > 0],
-        _inverse_temperature(blend, targets, held) if targets.n_classes else 1.0,
-    )
-    out_of_fold = np.full((len(targets.values), blend.shape[1]), np.nan)
-    out_of_fold[held] = ensemble.calibrated(blend)
-    return ensemble, out_of_fold
+    """The ensemble, and its out-of-fold outputs."""
+    deadline = time.perf_counter() + budget.seconds
+    encoder = fit_table_encoder(columns, targets.rows, budget.random)
+    with _encoded(encoder, columns, targets, splits, min(budget.effort, 1)) as work:
+        batches = rounds(budget.effort, encoder.sparse_widths[-1] > 0, budget.random)
+        blend, out_of_fold = _fit_blend(
+            work, batches, budget, _sooner(deadline, 1 if targets.n_classes else 0.9)
+        )
+        noise = (
+            None
+            if targets.n_classes
+            else _fit_noise(work, out_of_fold[:, 0], replace(budget, progress=False), deadline)
+        )
+    return Ensemble(encoder, blend, noise), out_of_fold

@@ -11,9 +11,10 @@ from sklearn.utils import check_array
 
 from .._checks import Array
 from .._data import column_names, frame_columns
-from ._texts import PARSERS, as_text, is_missing, kind_of
-
-KINDS = ("number", "date", "category")
+from ._dates import DateForm
+from ._forms import Form, find_form
+from ._numbers import NumberForm
+from ._texts import as_text, is_missing
 
 
 @dataclass
@@ -26,38 +27,48 @@ class Column:
     def texts(self, rows: Array | slice) -> list[str]:
         return list(map(as_text, self.cells[rows].tolist()))
 
-    def kind(self, rows: Array) -> str:
-        """An empty column is a category, whatever type its reader gave it, so it takes any value later."""
+    def form(self, rows: Array) -> Form | None:
+        """None for a category. An empty column is one, whatever its type, so it takes any value later."""
         cells = self.cells
         if self.declared_category or (
-            cells.dtype.kind == "f" and np.isnan(cells[rows[0]]) and np.isnan(cells[rows]).all()
+            cells.dtype.kind in "fmM" and np.isnan(cells[rows[0]]) and np.isnan(cells[rows]).all()
         ):
-            return "category"
+            return None
         if cells.dtype.kind in "biufmM":
-            return "date" if cells.dtype.kind == "M" else "number"
-        return kind_of(self.name, self.texts(rows))
+            return DateForm() if cells.dtype.kind == "M" else NumberForm("h:m" * (cells.dtype.kind == "m"))
+        return find_form(self.name, Counter(self.texts(rows)))
 
-    def values(self, kind: str, rows: Array | slice) -> Array:
+    def values(self, form: Form, rows: Array | slice) -> Array:
         """As float64, with NaN where missing. Dates are seconds since 1970 in UTC, and durations seconds."""
-        cells = self.cells[rows]
-        if kind == "number" and cells.dtype.kind in "biuf":
+        cells, is_date = self.cells[rows], isinstance(form, DateForm)
+        if not is_date and cells.dtype.kind in "biuf":
             return cells.astype(np.float64)
-        if cells.dtype.kind == ("M" if kind == "date" else "m"):
-            spans = cells.astype("M8[us]") - np.datetime64(0, "us") if kind == "date" else cells
+        if cells.dtype.kind == ("M" if is_date else "m"):
+            spans = cells.astype("M8[us]") - np.datetime64(0, "us") if is_date else cells
             return np.asarray(spans / np.timedelta64(1, "s"))
         if cells.dtype.kind in "mM":
-            raise ValueError(f"X's column {self.name!r} held {kind}s in fit, but now it is {cells.dtype}")
+            raise self._changed(form, f"is {cells.dtype}")
         texts = self.texts(rows)
-        parsed = {text: self._parse(kind, text) for text in dict.fromkeys(texts)}
+        parsed = {text: self._parse(form, text) for text in dict.fromkeys(texts)}
         return np.array([parsed[text] for text in texts], np.float64)
 
-    def _parse(self, kind: str, text: str) -> float:
+    def _parse(self, form: Form, text: str) -> float:
         try:
-            return math.nan if is_missing(text) else PARSERS[kind](text)
+            return math.nan if is_missing(text) else form.parse(text)
         except ValueError:
-            raise ValueError(
-                f"X's column {self.name!r} held {kind}s in fit, but now it has {reprlib.repr(text)}"
-            ) from None
+            raise self._changed(form, f"has {reprlib.repr(text)}") from None
+
+    def _changed(self, form: Form, now: str) -> ValueError:
+        kind, space, details = str(form).partition(" ")
+        return ValueError(f"X's column {self.name!r} held {kind}s{space}{details} in fit, but now it {now}")
+
+
+def _without_periods(cells: Array) -> Array:
+    """A pandas period stands for its start."""
+    first = next((cell for cell in cells if cell is not None), None) if cells.dtype == object else None
+    if not hasattr(first, "start_time"):
+        return cells
+    return np.array([getattr(cell, "start_time", cell) for cell in cells], object)
 
 
 def read_columns(X: Any) -> list[Column]:
@@ -67,7 +78,10 @@ def read_columns(X: Any) -> list[Column]:
     if (names := column_names(X)) is not None:
         names = names if all(isinstance(name, int) for name in names) else tuple(map(str, names))
         parts = zip(names, frame_columns(X), strict=True)
-        columns = [Column(name, cells, kind in ("Categorical", "Enum")) for name, (cells, kind) in parts]
+        columns = [
+            Column(name, _without_periods(cells), kind in ("Categorical", "Enum"))
+            for name, (cells, kind) in parts
+        ]
         for column in (column for column in columns if column.cells.dtype.kind == "c"):
             raise ValueError(
                 f"Complex data not supported: X's column {column.name!r} is {column.cells.dtype}"
@@ -76,7 +90,7 @@ def read_columns(X: Any) -> list[Column]:
         if np.ma.is_masked(X):
             X = np.where(X.mask, None, X.data)
         array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
-        columns = [Column(place, cells, named=False) for place, cells in enumerate(array.T)]
+        columns = [Column(place, _without_periods(cells), named=False) for place, cells in enumerate(array.T)]
     if not columns:
         raise ValueError("X has no columns")
     name, count = Counter(column.name for column in columns).most_common(1)[0]

@@ -1,18 +1,21 @@
 """From a table's columns to the networks' inputs.
 
-The inputs are, in order: scaled features, flags for missing ones, indicators of levels, and the coarse and
-fine bins of a piecewise-linear encoding. A network that wants less detail reads only the start of each row.
+The dense inputs are, in order: scaled features, flags for missing ones, indicators of levels and words, and
+the coarse and fine bins of a piecewise-linear encoding. The sparse ones are the words and levels that have
+embeddings, then pairs of levels. A network that wants less detail reads only the start of each.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .._checks import Array
 from ._columns import Column
-from ._features import ColumnEncoder, Targets, fit_column_encoder
+from ._features import CONSTANT, ColumnEncoder, fit_column_encoder, indicator_matrix
 
 SAMPLE_ROWS = 100_000  # that the quantiles are taken from
 COARSE_BINS = 16  # for each feature; a wide table gets fewer
@@ -21,7 +24,9 @@ FINE_PER_COARSE = 3
 FEATURE_SIZE = 0.6
 BIN_HEIGHT = 0.5
 CELLS_PER_BLOCK = 1 << 20
-# Saved models depend on these two.
+MOST_PAIRED_COLUMNS, MOST_PAIRS = 10, 1 << 18
+# Saved models depend on these three.
+LEVEL_BITS = 20
 SOFT_LIMIT = 3.0
 HARD_LIMIT = 1e9
 
@@ -42,6 +47,26 @@ def _rise(z: Array, low: Array | float, high: Array | float) -> Array:
     return np.asarray(np.clip((z - low) / (high - low), 0, 1))
 
 
+def _pair_keys(pair: int, first: Array, second: Array) -> Array:
+    return np.asarray((pair << 2 * LEVEL_BITS) + (first << LEVEL_BITS) + second)
+
+
+@dataclass
+class Inputs:
+    dense: Array  # float32
+    sparse: sparse.csr_array
+    _joined: dict[tuple[int, int], Any] = field(default_factory=dict)
+
+    def leading(self, n_dense: int, n_sparse: int) -> Any:
+        """The first so many of each, side by side."""
+        if not n_sparse:
+            return self.dense[:, :n_dense]
+        if (n_dense, n_sparse) not in self._joined:
+            parts = [sparse.csr_array(self.dense[:, :n_dense]), self.sparse[:, :n_sparse]]
+            self._joined[n_dense, n_sparse] = sparse.hstack(parts, "csr")
+        return self._joined[n_dense, n_sparse]
+
+
 @dataclass
 class TableEncoder:
     columns: list[ColumnEncoder]
@@ -50,51 +75,69 @@ class TableEncoder:
     bin_features: Array
     bins: Array  # (4, bins): where each starts and ends, in spreads from the median; its offset and factor
     n_coarse: int
+    paired_columns: Array  # (pairs, 2)
+    pair_keys: Array  # sorted; one for each pair of levels that has an input
 
     @property
     def widths(self) -> tuple[int, int, int]:
-        """How many inputs there are without bins, with the coarse ones, and with all."""
+        """How many dense inputs there are without bins, with the coarse ones, and with all."""
         indicators = sum(encoder.n_indicators for encoder in self.columns)
         plain = max(1, self.scalings.shape[1] + len(self.flagged) + indicators)
         return plain, plain + self.n_coarse, plain + len(self.bin_features)
 
+    @property
+    def sparse_widths(self) -> tuple[int, int, int]:
+        """No sparse inputs, those of single columns, and the pairs too."""
+        single = sum(encoder.n_embedded for encoder in self.columns)
+        return 0, single, single + len(self.pair_keys)
+
     def groups(self) -> Array:
-        """For each input, a number that it shares with the others from the same feature or category."""
+        """For each dense input, a number that it shares with the others from the same feature or category."""
         n_features = self.scalings.shape[1]
         levels = np.repeat(np.arange(len(self.columns)), [encoder.n_indicators for encoder in self.columns])
         groups = np.concatenate([np.arange(n_features), self.flagged, n_features + levels, self.bin_features])
         return groups if len(groups) else np.zeros(1, np.int64)
 
     def blocks(
-        self, columns: list[Column], out_of_fold: Mapping[int, Array] | None = None
-    ) -> Iterator[tuple[slice, Array]]:
-        """Rows and their float32 inputs, a few megabytes at a time. See `fit_table_encoder`."""
-        step = max(64, CELLS_PER_BLOCK // self.widths[-1])
+        self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK
+    ) -> Iterator[tuple[slice, Inputs]]:
+        """Rows and their inputs, a few megabytes at a time."""
+        step = max(64, min(most_rows, CELLS_PER_BLOCK // self.widths[-1]))
         for first in range(0, len(columns[0].cells), step):
             rows = slice(first, first + step)
-            yield rows, self._encode(columns, rows, out_of_fold or {})
+            yield rows, self._encode(columns, rows)
 
-    def _encode(self, columns: list[Column], rows: slice, out_of_fold: Mapping[int, Array]) -> Array:
+    def _encode(self, columns: list[Column], rows: slice) -> Inputs:
         parts = [encoder.encode(column, rows) for encoder, column in zip(self.columns, columns, strict=True)]
-        features = np.hstack(
-            [out_of_fold[i][rows] if i in out_of_fold else part[0] for i, part in enumerate(parts)]
-        )
+        features = np.hstack([features for features, _ in parts])
         median, spread, offset, factor = self.scalings
         z = _robust(features, median, spread)
         plain, _, width = self.widths
-        inputs = np.zeros((len(z), width), np.float32)
+        dense = np.zeros((len(z), width), np.float32)
         place = z.shape[1] + len(self.flagged)
-        inputs[:, :place] = np.hstack(
-            [(_soft_clip(z) - offset) * factor, np.isnan(features[:, self.flagged])]
-        )
-        for encoder, (_, codes) in zip(self.columns, parts, strict=True):
-            if codes is not None:
-                common = np.flatnonzero(codes < encoder.n_indicators)
-                inputs[common, place + codes[common]] = 1
-                place += encoder.n_indicators
+        dense[:, :place] = np.hstack([(_soft_clip(z) - offset) * factor, np.isnan(features[:, self.flagged])])
         low, high, offset, factor = self.bins
-        inputs[:, plain:] = (_rise(z.take(self.bin_features, axis=1), low, high) - offset) * factor
-        return inputs
+        dense[:, plain:] = (_rise(z.take(self.bin_features, axis=1), low, high) - offset) * factor
+
+        codes = {i: codes for i, (_, codes) in enumerate(parts) if codes is not None}
+        entries, sparse_place = [np.zeros((2, 0), np.int64)], 0
+        for i, own in codes.items():
+            encoder, known = self.columns[i], np.flatnonzero(own < len(self.columns[i].levels))
+            found = np.array([known, len(encoder.words) + own[known]])
+            if encoder.words:
+                found = np.hstack([encoder.word_places(columns[i], rows), found])
+            owners, common = found[:, found[1] < encoder.n_indicators]
+            dense[owners, place + common] = 1
+            if encoder.embedded:
+                entries.append(np.array([found[0], sparse_place + found[1]]))
+            place, sparse_place = place + encoder.n_indicators, sparse_place + encoder.n_embedded
+        for pair, (first, second) in enumerate(self.paired_columns.tolist()):
+            keys = _pair_keys(pair, codes[first], codes[second])
+            places = np.searchsorted(self.pair_keys[:-1], keys)
+            known = np.flatnonzero(self.pair_keys[places] == keys)
+            entries.append(np.array([known, sparse_place + places[known]]))
+        owners, places = np.hstack(entries)
+        return Inputs(dense, indicator_matrix(owners, places, (len(z), self.sparse_widths[-1])))
 
 
 def _fit_scaling(feature: Array) -> tuple[float, float, float, float]:
@@ -125,37 +168,47 @@ def _fit_bins(z: Array, known: Array, count: int) -> tuple[list[Array], list[Arr
     )
 
 
-def fit_table_encoder(
-    columns: list[Column], targets: Targets, random: np.random.Generator
-) -> tuple[TableEncoder, dict[int, Array]]:
-    """The encoder, and by column the features to train on where they differ from those to predict with."""
-    fitted = [fit_column_encoder(column, targets) for column in columns]
-    encoders = [encoder for encoder, _ in fitted]
-    out_of_fold = {place: means for place, (_, means) in enumerate(fitted) if means is not None}
-    sample = np.sort(random.choice(targets.rows, min(len(targets.rows), SAMPLE_ROWS), replace=False))
+def _fit_pairs(encoders: list[ColumnEncoder], columns: list[Column], rows: Array) -> tuple[Array, Array]:
+    """Where a category has many levels: the repeated pairs of levels among the largest categories."""
+    sizes = {i: len(encoder.levels) for i, encoder in enumerate(encoders) if len(encoder.levels) > 1}
+    largest = sorted(sizes, key=lambda i: -sizes[i])[:MOST_PAIRED_COLUMNS]
+    codes = {i: encoders[i].codes(columns[i], rows) for i in largest if encoders[largest[0]].embedded}
+    pairs = np.array(list(combinations(codes, 2)), np.int64).reshape(-1, 2)
+    found = [np.zeros((2, 0), np.int64)]
+    for pair, (first, second) in enumerate(pairs.tolist()):
+        found.append(np.array(np.unique(_pair_keys(pair, codes[first], codes[second]), return_counts=True)))
+    keys, counts = np.hstack(found)
+    kept = np.argsort(-counts, kind="stable")[: min(MOST_PAIRS, np.sum(counts > 1))]
+    return pairs[: len(pairs) if len(kept) else 0], np.sort(keys[kept])
+
+
+def fit_table_encoder(columns: list[Column], rows: Array, random: np.random.Generator) -> TableEncoder:
+    encoders = [fit_column_encoder(column, rows) for column in columns]
+    sample = np.sort(random.choice(rows, min(len(rows), SAMPLE_ROWS), replace=False))
     count = int(np.clip(MOST_COARSE_BINS // max(1, sum(r.n_features for r in encoders)), 1, COARSE_BINS))
     scalings: list[tuple[float, ...]] = []
     flagged = []
     coarse: list[tuple[int, Array]] = []
     fine: list[tuple[int, Array]] = []
-    for place, (encoder, column) in enumerate(zip(encoders, columns, strict=True)):
-        features = out_of_fold[place][sample] if place in out_of_fold else encoder.encode(column, sample)[0]
-        for index, feature in enumerate(features.T, len(scalings)):
+    for encoder, column in zip(encoders, columns, strict=True):
+        for index, feature in enumerate(encoder.encode(column, sample)[0].T, len(scalings)):
             median, spread, _, factor = scaling = _fit_scaling(feature)
             scalings.append(scaling)
             known = ~np.isnan(feature)
             if known.any() and not known.all():
                 flagged.append(index)
+            elif not factor and encoder.n_features == 1 and encoder.form:
+                encoder.remark = CONSTANT
             if factor and count > 1:
                 found = _fit_bins(_robust(feature, median, spread), known, count)
                 coarse += [(index, each) for each in found[0]]
                 fine += [(index, each) for each in found[1]]
-    table = TableEncoder(
+    return TableEncoder(
         encoders,
         np.array(scalings, np.float64).reshape(-1, 4).T.copy(),
         np.array(flagged, np.int64),
         np.array([index for index, _ in coarse + fine], np.int64),
         np.array([each for _, each in coarse + fine], np.float64).reshape(-1, 4).T.copy(),
         len(coarse),
+        *_fit_pairs(encoders, columns, sample),
     )
-    return table, out_of_fold

@@ -1,47 +1,46 @@
 """The scikit-learn face of the ensemble."""
 
+import math
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _checks, _io
+from .. import _checks, _data, _io
 from .._checks import Array
-from .._data import label_indices, plain_labels, read_sample_weights, with_mean_one
 from .._io import Entries, FilePath
 from .._training import shows_progress
-from ._bagging import Ensemble, assign_folds, fit_ensemble
+from ._bagging import Budget, fit_ensemble
 from ._columns import match_columns, read_columns
-from ._features import Targets
+from ._encoder import Inputs
+from ._fitted import Ensemble
 from ._scores import classification_scores, regression_scores
+from ._settings import settings_from_entry, settings_to_entry
 from ._storage import ensemble_from_state, ensemble_to_state
+from ._targets import RegressionLoss, Targets, check_loss, read_labels, read_numbers, scaled_targets
+from ._validation import make_splits
 
-MOST_FOLDS = 1000
-MOST_CLASSES = 10_000
 
-
-def _require_clean_labels(classes: Array) -> None:
-    """A blank label or a stray space would silently make another class."""
-    seen: dict[str, str] = {}
-    for label in classes.tolist() if classes.dtype.kind == "U" else ():
-        if not label.strip():
-            raise ValueError(f"y has the blank label {label!r}; drop those rows, or name their class")
-        if (twin := seen.setdefault(label.strip(), label)) != label:
-            raise ValueError(
-                f"y has the labels {twin!r} and {label!r}, which differ only in spaces; strip them"
-            )
+def _counted(weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
+    """The rows whose weight is not zero, and the weights with a mean of 1, unless they are all alike."""
+    rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    if len(rows) < 2:
+        raise ValueError(f"fit needs 2 or more rows whose weight is not zero, got {len(rows)} sample(s)")
+    return rows, None if weights is None or np.ptp(weights[rows]) == 0 else _data.with_mean_one(weights, rows)
 
 
 class _Tabular(BaseEstimator):  # type: ignore[misc]
     _file_kind: ClassVar[str]
+    _main_score: ClassVar[str]
 
     def __init__(
         self,
         *,
-        folds: int = 8,
+        folds: Any = 8,
         effort: float = 1.0,
         time_limit: float | None = None,
         n_jobs: int | None = None,
@@ -60,14 +59,14 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Array, int, Array]:
-        """What the members learn, the number of classes, and the array that leads back to `y`."""
+    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Targets, Array]:
+        """What the members learn, and the array that leads back to `y`."""
         raise NotImplementedError
 
     def _set_target(self, description: Array) -> None:
         raise NotImplementedError
 
-    def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
+    def _score_out_of_fold(self, outputs: Array, y: Array, rows: Array, weights: Array | None) -> None:
         raise NotImplementedError
 
     def _adopt(self, ensemble: Ensemble) -> None:
@@ -80,40 +79,48 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         if isinstance(columns[0].name, str):
             self.feature_names_in_ = np.array(list(self.column_kinds_), object)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train from scratch. Only the ratios of `sample_weight` matter, and a weight of 0 drops its row."""
-        folds = _checks.whole("folds", self.folds, 2, MOST_FOLDS)
-        effort = _checks.positive("effort", self.effort)
-        time_limit = None if self.time_limit is None else _checks.positive("time_limit", self.time_limit)
-        n_jobs = None if self.n_jobs is None else _checks.whole("n_jobs", self.n_jobs, -(2**31))
-        progress = shows_progress(self.progress)
-        random = np.random.default_rng(check_random_state(self.random_state).randint(2**32, dtype=np.int64))
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train from scratch. Only the ratios of `sample_weight` matter, and a weight of 0 drops its row.
 
+        Rows with the same value in `groups` are held out together.
+        """
+        budget = Budget(
+            _checks.positive("effort", self.effort),
+            None if self.n_jobs is None else _checks.whole("n_jobs", self.n_jobs, -(2**31)),
+            math.inf if self.time_limit is None else _checks.positive("time_limit", self.time_limit),
+            shows_progress(self.progress),
+            np.random.default_rng(check_random_state(self.random_state).randint(2**32, dtype=np.int64)),
+        )
         columns = read_columns(X)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = column_or_1d(y, warn=True)
         if len(y) != len(columns[0].cells):
             raise ValueError(f"X has {len(columns[0].cells)} rows, but y has {len(y)}")
-        weights = read_sample_weights("sample_weight", sample_weight, len(y))
-        rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-        if len(rows) < 2:
-            raise ValueError(f"fit needs 2 or more rows whose weight is not zero, got {len(rows)} sample(s)")
-        weights = None if weights is None or np.ptp(weights[rows]) == 0 else with_mean_one(weights, rows)
-        row_weights = None if weights is None else weights[rows]
-        values, n_classes, description = self._read_target(y, rows, row_weights)
-        targets = Targets(values, n_classes, weights, rows, assign_folds(values, rows, folds, random))
+        rows, weights = _counted(_data.read_sample_weights("sample_weight", sample_weight, len(y)), len(y))
+        targets, description = self._read_target(y, rows, weights)
+        splits = make_splits(self.folds, X, y, groups, targets.values, targets.rows, budget.random)
 
-        ensemble, out_of_fold = fit_ensemble(columns, targets, random, effort, n_jobs, time_limit, progress)
+        ensemble, out_of_fold = fit_ensemble(columns, targets, splits, budget)
         self._adopt(ensemble)
         self._set_target(description)
-        self._score_out_of_fold(out_of_fold, targets, row_weights)
+        scored = np.flatnonzero(splits.parts >= 0)
+        self._score_out_of_fold(out_of_fold, y, scored, None if weights is None else weights[scored])
+        if lost := [f"{c.name!r} ({c.remark})" for c in ensemble.encoder.columns if c.is_lost]:
+            warnings.warn(
+                f"little or nothing can be learnt from {', '.join(lost)}: the values hardly repeat, and are "
+                "not numbers, dates or words. Convert such a column, or leave it out",
+                stacklevel=2,
+            )
         return self
 
-    def _predict(self, X: Any, with_spread: bool = False) -> tuple[Array, Array]:
-        check_is_fitted(self)
+    def _map(self, X: Any, function: Callable[[Inputs], Array], width: int) -> Array:
+        """The function's results for X's encoded rows, a block at a time."""
         columns = match_columns(read_columns(X), list(self.column_kinds_), type(self).__name__)
-        return self._ensemble.predict(columns, with_spread)
+        results = np.empty((len(columns[0].cells), width))
+        for rows, inputs in self._ensemble.blocks(columns):
+            results[rows] = function(inputs)
+        return results
 
     def _target_state(self) -> tuple[str, Array]:
         raise NotImplementedError
@@ -127,13 +134,12 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         header, arrays = ensemble_to_state(self._ensemble)
         header["target"], arrays["target"] = self._target_state()
-        arrays["oof_score"] = np.array([self.oof_score_])
-        header["oof_scores"] = list(self.oof_scores_)
+        header |= {
+            "settings": settings_to_entry(self.get_params(deep=False)),
+            "oof_scores": list(self.oof_scores_),
+        }
         arrays["oof_scores"] = np.array(list(self.oof_scores_.values()), np.float64)
-        settings = {name: np.asarray(value).tolist() for name, value in self.get_params().items()}
-        if isinstance(self.random_state, np.random.RandomState):
-            settings["random_state"] = None
-        _io.write_model_file(path, self._file_kind, header | {"settings": settings}, arrays)
+        _io.write_model_file(path, self._file_kind, header, arrays)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -147,14 +153,15 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             Entries("the header", header) as entries,
             Entries("the tensors", arrays) as tensors,
         ):
-            model = cls(**entries.take("settings"))
+            model = cls(**settings_from_entry(entries.take("settings")))
             model._load_target(entries.take("target"), tensors)
-            model._adopt(ensemble_from_state(version, entries, tensors, len(getattr(model, "classes_", ()))))
-            model.oof_score_ = float(tensors.take("oof_score").item())
-            model.oof_scores_ = {}
-            if "oof_scores" in entries:
-                scores = entries.take_list("oof_scores"), tensors.take("oof_scores").tolist()
+            if "oof_score" in tensors:  # version 1
+                model.oof_scores_ = {cls._main_score: float(tensors.take("oof_score").item())}
+            else:
+                scores = entries.take_list("oof_scores"), map(float, tensors.take("oof_scores").tolist())
                 model.oof_scores_ = dict(zip(*scores, strict=True))
+            model.oof_score_ = Entries("oof_scores", model.oof_scores_).take(cls._main_score)
+            model._adopt(ensemble_from_state(version, entries, tensors, len(getattr(model, "classes_", ()))))
         return model
 
     def __getstate__(self) -> dict[str, Any]:
@@ -165,51 +172,73 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _io.pickles.migrate_tabular(state)
-        super().__setstate__(state)
+        super().__setstate__(type(self)().get_params() | state)  # an older pickle lacks the newer settings
         if "_ensemble" in state:
             version, header, arrays = state["_ensemble"]
             _io.require_known_version("the pickled estimator", version)
             parts = Entries("the header", header), Entries("the tensors", arrays)
-            self._ensemble = ensemble_from_state(version, *parts, len(state.get("classes_", ())))
-            self._adopt(self._ensemble)
-            self.__dict__.setdefault("oof_scores_", {})
+            self._adopt(ensemble_from_state(version, *parts, len(state.get("classes_", ()))))
+            self.__dict__.setdefault("oof_scores_", {self._main_score: self.oof_score_})
 
 
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
-    """An ensemble of MLPs that classifies the rows of a pandas or Polars DataFrame, or of an array.
+    """An ensemble of MLPs that classifies the rows of a pandas, Polars or Arrow table, or of an array.
 
-    - folds: each recipe is trained this many times, each time with another part of the rows held out.
-    - effort: multiplies the number of epochs.
-    - time_limit: seconds for `fit`. Members shorten their schedules to meet it.
+    - class_weight: "balanced", or a dict from label to weight. The probabilities follow those weights.
+    - folds: how many parts of the rows are held out in turn, or a scikit-learn splitter.
+    - effort: above 1, a search over random recipes that takes about that many times as long. Below 1, fewer
+      recipes and epochs.
+    - time_limit: seconds for `fit`. Members shorten their schedules to meet it, and a search stops.
     - n_jobs: how many members train at once. By default one for each core, or for each of a cluster's.
     - progress: whether to show a bar. "auto" does on terminals and in notebooks.
     - random_state: fixes the result, whatever `n_jobs` is, unless `time_limit` cuts in.
 
-    After `fit`: `classes_`, `column_kinds_`, `oof_score_` (accuracy) and `oof_proba_`.
+    After `fit`: `classes_`, `columns_`, `column_kinds_`, `oof_scores_`, `oof_score_` (accuracy) and
+    `oof_proba_`.
     """
 
-    _file_kind = "tabular_classifier"
+    _file_kind, _main_score = "tabular_classifier", "accuracy"
 
-    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Array, int, Array]:
-        labels = plain_labels("y", y)
-        check_classification_targets(labels)
-        classes = np.unique(labels)
-        if not 2 <= len(classes) <= MOST_CLASSES:
-            raise ValueError(
-                f"y must have from 2 to {MOST_CLASSES:,} classes, got {len(classes):,} class(es)"
-            )
-        _require_clean_labels(classes)
-        return label_indices(labels, classes), len(classes), classes
+    def __init__(
+        self,
+        *,
+        class_weight: str | Mapping[Any, float] | None = None,
+        folds: Any = 8,
+        effort: float = 1.0,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        super().__init__(
+            folds=folds,
+            effort=effort,
+            time_limit=time_limit,
+            n_jobs=n_jobs,
+            progress=progress,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Targets, Array]:
+        values, classes = read_labels(y)
+        if self.class_weight is not None:
+            labels = _data.Targets(values, classes)
+            weights = np.isin(np.arange(len(y)), rows) * (1.0 if weights is None else weights)
+            by_class = _data.class_weights(self.class_weight, labels, weights)
+            rows, weights = _counted(_data.row_weights(labels, weights, by_class), len(y))
+        return Targets(values, len(classes), weights, rows), classes
 
     def _set_target(self, description: Array) -> None:
         self.classes_ = description
 
-    def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
-        self.oof_proba_ = predicted
+    def _score_out_of_fold(self, outputs: Array, y: Array, rows: Array, weights: Array | None) -> None:
+        self.oof_proba_ = outputs
+        true = _data.label_indices(_data.plain_labels("y", y), self.classes_)[rows]
         self.oof_scores_ = classification_scores(
-            targets.values[targets.rows], predicted[targets.rows], weights
+            true, outputs if len(rows) == len(y) else outputs[rows], weights
         )
-        self.oof_score_ = self.oof_scores_["accuracy"]
+        self.oof_score_ = self.oof_scores_[self._main_score]
 
     def _target_state(self) -> tuple[str, Array]:
         return _io.pack_labels(self.classes_)
@@ -220,55 +249,106 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
-        return self._predict(X)[0]
+        check_is_fitted(self)
+        return self._map(X, self._ensemble.blend.predict, len(self.classes_))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Labels and, with `return_std`, the members' standard deviation in the probability of each."""
-        probabilities, spread = self._predict(X, return_std)
-        best = probabilities.argmax(axis=1)
-        return (
-            (self.classes_[best], spread[np.arange(len(best)), best]) if return_std else self.classes_[best]
-        )
+        check_is_fitted(self)
+        blend = self._ensemble.blend
+
+        def likeliest(inputs: Inputs) -> Array:
+            best = blend.predict(inputs).argmax(axis=1)[:, None]
+            return (
+                np.hstack([best, np.take_along_axis(blend.spread(inputs), best, 1)]) if return_std else best
+            )
+
+        found = self._map(X, likeliest, 2)
+        labels = self.classes_[found[:, 0].astype(int)]
+        return (labels, found[:, 1]) if return_std else labels
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
-    """An ensemble of MLPs that predicts a number for each row. Its settings are `TabularClassifier`'s.
+    """An ensemble of MLPs that predicts a number for each row.
 
-    After `fit`: `column_kinds_`, `oof_score_` (R²) and `oof_prediction_`.
+    - loss: "squared" predicts the mean, "absolute" the median and `Quantile(q)` that quantile. "poisson" is
+      for counts. `Huber(delta)` is squared up to an error of `delta` and absolute beyond.
+
+    The other settings are `TabularClassifier`'s. After `fit`: `columns_`, `column_kinds_`, `oof_scores_`,
+    `oof_score_` (R²) and `oof_prediction_`.
     """
 
-    _file_kind = "tabular_regressor"
+    _file_kind, _main_score = "tabular_regressor", "r2"
+    _floor = -math.inf  # 0 if no target was negative
 
-    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Array, int, Array]:
-        if y.dtype.kind in "mM":
-            raise TypeError(f"y must hold numbers, got {y.dtype}")
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        size = np.abs(y[rows]).max() or 1.0  # keeps the squares within range
-        scaled = y[rows] / size
-        mean = np.average(scaled, weights=weights)
-        deviation = np.average((scaled - mean) ** 2, weights=weights) ** 0.5
-        values = np.zeros(len(y), np.float32)
-        values[rows] = (scaled - mean) / (deviation or 1)
-        return values, 0, np.array([mean, deviation]) * size
+    def __init__(
+        self,
+        *,
+        loss: RegressionLoss = "squared",
+        folds: Any = 8,
+        effort: float = 1.0,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        super().__init__(
+            folds=folds,
+            effort=effort,
+            time_limit=time_limit,
+            n_jobs=n_jobs,
+            progress=progress,
+            random_state=random_state,
+        )
+        self.loss = loss
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss == "poisson"
+        return tags
+
+    def _read_target(self, y: Array, rows: Array, weights: Array | None) -> tuple[Targets, Array]:
+        y = read_numbers(y)
+        targets, offset, unit = scaled_targets(y, rows, weights, check_loss(self.loss))
+        return targets, np.array([offset, unit, 0 if y[rows].min() >= 0 else -math.inf])
 
     def _set_target(self, description: Array) -> None:
-        self._mean, self._deviation = description.tolist()
+        self._mean, self._deviation, self._floor = description.tolist()
 
-    def _score_out_of_fold(self, predicted: Array, targets: Targets, weights: Array | None) -> None:
-        self.oof_prediction_ = predicted[:, 0] * self._deviation + self._mean
-        true = targets.values[targets.rows].astype(np.float64) * self._deviation + self._mean
-        self.oof_scores_ = regression_scores(true, self.oof_prediction_[targets.rows], weights)
-        self.oof_score_ = self.oof_scores_["r2"]
+    def _unscaled(self, values: Array) -> Array:
+        return np.asarray(np.maximum(values * self._deviation + self._mean, self._floor))
+
+    def _score_out_of_fold(self, outputs: Array, y: Array, rows: Array, weights: Array | None) -> None:
+        self.oof_prediction_ = self._unscaled(outputs[:, 0].astype(np.float64))
+        self.oof_scores_ = regression_scores(read_numbers(y)[rows], self.oof_prediction_[rows], weights)
+        self.oof_score_ = self.oof_scores_[self._main_score]
 
     def _target_state(self) -> tuple[str, Array]:
-        return "standardised", np.array([self._mean, self._deviation])
+        return "non-negative" if self._floor == 0 else "standardised", np.array([self._mean, self._deviation])
 
     def _load_target(self, encoding: object, tensors: Entries) -> None:
-        _checks.choice("the target's encoding", encoding, ["standardised"])
-        self._set_target(tensors.take_finite("target", np.float64, 2))
+        floors = {"standardised": -math.inf, "non-negative": 0}
+        floor = floors[_checks.choice("the target's encoding", encoding, floors)]
+        self._set_target(np.append(tensors.take_finite("target", np.float64, 2), floor))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Values and, with `return_std`, the members' standard deviation (not the data's noise)."""
-        blend, spread = self._predict(X, return_std)
-        values = blend[:, 0] * self._deviation + self._mean
-        return (values, spread[:, 0] * self._deviation) if return_std else values
+        check_is_fitted(self)
+        blend = self._ensemble.blend
+        if not return_std:
+            return self._unscaled(self._map(X, blend.predict, 1)[:, 0])
+        values, spread = self._map(X, lambda x: np.hstack([blend.predict(x), blend.spread(x)]), 2).T
+        return self._unscaled(values), spread * self._deviation
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Conformal (low, high), which hold that share of new targets and are wider where data is noisier."""
+        check_is_fitted(self)
+        coverage = _checks.number("coverage", coverage, "between 0 and 1", lambda share: 0 < share < 1)
+        blend, noise = self._ensemble.blend, self._ensemble.noise
+        if noise is None:
+            raise ValueError(
+                "this model has no intervals: it is from release 0.1.0, or held out too few rows; fit again"
+            )
+        bounds = noise.bounds(coverage)
+        low, high = self._map(X, lambda x: blend.predict(x) + noise.size.predict(x) * bounds, 2).T
+        return self._unscaled(low), self._unscaled(high)

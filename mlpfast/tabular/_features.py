@@ -1,69 +1,86 @@
-"""What each column says about a row: some real-valued features and, for a category, its level."""
+"""What each column says about a row: some real-valued features, its level, and its words."""
 
 import functools
+import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
 from .._checks import Array
 from ._columns import Column
-from ._texts import is_missing
+from ._dates import DateForm
+from ._forms import SUSPECT_TEXTS, Form
+from ._texts import as_typed, has_several_words, is_missing, words_in
 
-MOST_INDICATORS = 128  # for one column; with more levels than that, it also gets target means
-PRIOR_ROWS = 10  # a level's target mean is shrunk as if it had this many more, average, rows
-MOST_MEANS = 16  # for one column; with more classes, the commonest get one
+MOST_INDICATORS = 128  # a column with more levels or words than this has embeddings
+COMMONEST = 32  # of such a column's levels, which also have indicators
+MOST_LEVELS, MOST_WORDS = 1 << 17, 1 << 14  # for one column; the rarest count as unseen
+FREE_TEXT_SHARE = 0.1  # of the rows, at least, hold a text that no other row does
+IDENTIFIER_SHARE = 0.95  # likewise
 DAY = 86_400.0
-YEAR = 365.2425 * DAY
-_PERIODS = (YEAR, 7 * DAY, DAY)
+PERIODS = (365.2425 * DAY, 7 * DAY, DAY)
+LEAST_CYCLES = 1.99  # with fewer, a season cannot be told from a trend
+EMPTY, CONSTANT = "dropped: empty", "dropped: constant"
 
 
-@dataclass
-class Targets:
-    """The rows that count in a fit. The other arrays have one entry for each row of the table."""
-
-    values: Array  # class indices, or standardised numbers
-    n_classes: int  # 0 for regression
-    weights: Array | None
-    rows: Array
-    folds: Array  # -1 for a row that does not count
-
-    def level_means(self, codes: Array, n_levels: int, rows: Array) -> Array:
-        """(n_levels + 1, outputs): how far each level's targets lie from the average. The last row is 0."""
-        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        values, codes = self.values[rows], codes[rows]
-        counts = np.bincount(codes, weights, n_levels + 1)[:, None]
-        if self.n_classes:
-            table = sparse.coo_array((weights, (codes, values)), (n_levels + 1, self.n_classes))
-            commonest = np.argsort(-np.bincount(self.values[self.rows]), kind="stable")
-            sums = table.tocsc()[:, commonest[:MOST_MEANS]].toarray()
-        else:
-            sums = np.bincount(codes, weights * values, n_levels + 1)[:, None]
-        means: Array = (sums - counts * sums.sum(axis=0) / counts.sum()) / (counts + PRIOR_ROWS)
-        means[-1] = 0
-        return means
+def indicator_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
 @dataclass
 class ColumnEncoder:
-    """How one column becomes features."""
+    """A number or a date has a form; a category has levels; free text has levels and words."""
 
     name: str | int
-    kind: str
-    levels: list[str]  # commonest first
-    n_indicators: int
-    means: Array  # (levels + 1, features); the last row is for any other level
+    form: Form | None = None
+    waves: list[float] = field(default_factory=list)  # periods, each giving a date's sine and cosine
+    remainders: list[float] = field(default_factory=list)  # periods, each giving its remainder
+    levels: list[str] = field(default_factory=list)  # commonest first, and so are the words
+    words: list[str] = field(default_factory=list)
+    n_indicators: int = 0  # the first levels, or words if there are any, are dense inputs
+    embedded: bool = False  # all levels and words are sparse inputs
+    # (levels + 1, features); the last row is for any other level
+    level_features: Array = field(default_factory=lambda: np.zeros((1, 0)))
+    remark: str = ""  # why the column is of little or no use
+
+    @property
+    def kind(self) -> str:
+        if self.form:
+            return "date" if isinstance(self.form, DateForm) else "number"
+        return "text" if self.words else "category"
+
+    @property
+    def description(self) -> str:
+        if self.words:
+            return f"text, {len(self.words):,} words"
+        return self.remark or str(self.form or f"category, {len(self.levels):,} levels")
+
+    @property
+    def is_lost(self) -> bool:
+        """Its cells differ, so they may have had something to say."""
+        return self.remark not in ("", EMPTY, CONSTANT)
+
+    @property
+    def n_features(self) -> int:
+        return 1 + 2 * len(self.waves) + len(self.remainders) if self.form else self.level_features.shape[1]
+
+    @property
+    def n_embedded(self) -> int:
+        return (len(self.words) + len(self.levels)) * self.embedded
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels)}
 
     @functools.cached_property
-    def _places_as_numbers(self) -> dict[str, int]:
-        """A CSV reader that takes a column of codes for numbers drops the zero of "02134"."""
-        codes = {level.lstrip("0") or "0": p for level, p in self._places.items() if level.isdecimal()}
-        return codes | self._places
+    def _typed_places(self) -> dict[object, int]:
+        return {as_typed(level): place for level, place in reversed(self._places.items())}
+
+    @functools.cached_property
+    def _word_places(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.words)}
 
     @functools.cached_property
     def _missing_place(self) -> int:
@@ -72,55 +89,98 @@ class ColumnEncoder:
             "", next((p for level, p in self._places.items() if is_missing(level)), len(self.levels))
         )
 
-    @property
-    def description(self) -> str:
-        if self.kind != "category":
-            return self.kind
-        return f"category, {len(self.levels):,} levels" if self.n_indicators else "dropped: nothing to learn"
-
-    @property
-    def n_features(self) -> int:
-        return {"number": 1, "date": 1 + len(_PERIODS), "category": len(self.means.T)}[self.kind]
+    def _unseen_place(self, text: str, is_typed: bool) -> int:
+        """A CSV reader may have made True of "TRUE", or 2134 of "02134"."""
+        if is_missing(text):
+            return self._missing_place
+        if is_typed or text.lower() in ("true", "false"):
+            return self._typed_places.get(as_typed(text), len(self.levels))
+        return len(self.levels)
 
     def codes(self, column: Column, rows: Array | slice) -> Array:
-        places = self._places_as_numbers if column.cells.dtype.kind in "iuf" else self._places
-        texts, other = column.texts(rows), len(self.levels)
-        codes = np.array([places.get(text, other) for text in texts], np.int64)
-        if self._missing_place != other:
-            codes[[row for row in np.flatnonzero(codes == other) if is_missing(texts[row])]] = (
-                self._missing_place
-            )
+        """Each row's place in `levels`, or their count for any other."""
+        texts = column.texts(rows)
+        codes = np.fromiter(map(self._places.get, texts, itertools.repeat(-1)), np.int64, len(texts))
+        unseen = np.flatnonzero(codes < 0).tolist()
+        cells = column.cells[rows][unseen].tolist()
+        codes[unseen] = [
+            self._unseen_place(texts[row], not isinstance(cell, str))
+            for row, cell in zip(unseen, cells, strict=True)
+        ]
         return codes
 
+    def word_places(self, column: Column, rows: Array | slice) -> tuple[Array, Array]:
+        """The row and the place in `words` of each known word."""
+        known = self._word_places
+        found = [[known[word] for word in words_in(text) if word in known] for text in column.texts(rows)]
+        owners = np.repeat(np.arange(len(found)), list(map(len, found)))
+        return owners, np.fromiter(itertools.chain.from_iterable(found), np.int64)
+
     def encode(self, column: Column, rows: Array | slice) -> tuple[Array, Array | None]:
-        """The features (rows, n_features), with NaN where missing, and a category's places in `levels`."""
-        if self.kind == "category":
+        """The features (rows, n_features), with NaN where missing, and a category's codes."""
+        if not self.form:
             codes = self.codes(column, rows)
-            return self.means[codes], codes
-        values = column.values(self.kind, rows)[:, None]
-        return (np.hstack([values, values % _PERIODS]) if self.kind == "date" else values), None
+            return self.level_features[codes], codes
+        values = column.values(self.form, rows)[:, None]
+        if self.n_features == 1:
+            return values, None
+        angles = values % self.waves * (2 * np.pi / np.array(self.waves))
+        # Rounded, so that a cycle which the data never moves through is constant.
+        waves = np.hstack([np.sin(angles), np.cos(angles)]).round(9)
+        return np.hstack([values, waves, values % self.remainders]), None
 
 
-def fit_column_encoder(column: Column, targets: Targets) -> tuple[ColumnEncoder, Array | None]:
-    """The encoder, and the target means to train on in place of its own, if it has any.
+def _repeated(counts: Counter[str], most: int) -> list[str]:
+    """One that is seen once teaches nothing about itself, but together such stand for the unseen ones."""
+    return sorted((each for each in counts if counts[each] > 1), key=lambda each: (-counts[each], each))[
+        :most
+    ]
 
-    A row's training means come from the other folds: with its own target in them, they would look perfect.
-    """
-    kind = column.kind(targets.rows)
-    counts = Counter(column.texts(targets.rows) if kind == "category" else ())
-    # A level seen once teaches nothing about itself, but such levels together stand for the unseen ones.
-    levels = sorted(
-        (level for level in counts if counts[level] > 1), key=lambda level: (-counts[level], level)
+
+def _vocabulary(texts: list[str]) -> list[str]:
+    """Empty unless most of these different texts have several words, of which they share some."""
+    if 2 * sum(map(has_several_words, texts)) <= len(texts):
+        return []
+    counts = Counter(itertools.chain.from_iterable(map(words_in, texts)))
+    words = [word for word in _repeated(counts, MOST_WORDS) if counts[word] < len(texts)]
+    return words if 2 * sum(counts[word] for word in words) > len(texts) else []
+
+
+def _fit_category(name: str | int, counts: Counter[str]) -> ColumnEncoder:
+    if len(counts) == 1:
+        return ColumnEncoder(name, remark=EMPTY if "" in counts else CONSTANT)
+    texts = [text for text in counts if text]
+    once = sum(counts[text] == 1 for text in texts) / (counts.total() - counts[""])
+    is_varied = len(texts) >= SUSPECT_TEXTS
+    words = _vocabulary(texts) if is_varied and once >= FREE_TEXT_SHARE else []
+    levels, remark = _repeated(counts, MOST_LEVELS), ""
+    covered = sum(counts[level] for level in levels if level) / (counts.total() - counts[""])
+    if not words and covered < 1 - IDENTIFIER_SHARE:
+        levels = [""] if counts[""] > 1 else []
+        remark = "dropped: an identifier" + ", but for its gaps" * len(levels)
+    elif not words and is_varied and covered < 0.5:
+        remark = f"category, {len(levels):,} levels, which only {covered:.0%} of the rows have"
+    embedded = bool(words) or len(levels) > MOST_INDICATORS
+    sizes = np.log([[counts[level]] for level in levels] + [[1]])
+    return ColumnEncoder(
+        name,
+        levels=levels,
+        words=words,
+        n_indicators=min(len(words), MOST_INDICATORS) or (COMMONEST if embedded else len(levels)),
+        embedded=embedded,
+        level_features=sizes[:, : int(embedded)],
+        remark=remark,
     )
-    n_indicators = min(len(levels), MOST_INDICATORS) if len(counts) > 1 else 0
-    encoder = ColumnEncoder(column.name, kind, levels, n_indicators, np.zeros((len(levels) + 1, 0)))
-    if len(levels) <= MOST_INDICATORS:
-        return encoder, None
-    codes = encoder.codes(column, slice(None))
-    encoder.means = targets.level_means(codes, len(levels), targets.rows)
-    out_of_fold = np.zeros((len(codes), encoder.n_features))
-    for fold in range(targets.folds.max() + 1):
-        inside = targets.folds == fold
-        others = targets.rows[~inside[targets.rows]]
-        out_of_fold[inside] = targets.level_means(codes, len(levels), others)[codes[inside]]
-    return encoder, out_of_fold
+
+
+def fit_column_encoder(column: Column, rows: Array) -> ColumnEncoder:
+    """It never sees the targets, so it cannot leak them."""
+    form = column.form(rows)
+    if form is None:
+        return _fit_category(column.name, Counter(column.texts(rows)))
+    if not isinstance(form, DateForm):
+        return ColumnEncoder(column.name, form)
+    # From quantiles, so that a placeholder such as 1900-01-01 is no history.
+    first, last = np.nanquantile(column.values(form, rows), [0.02, 0.98])
+    span = (last - first) / 0.96
+    return ColumnEncoder(column.name, form, waves=[each for each in PERIODS if span >= LEAST_CYCLES * each])

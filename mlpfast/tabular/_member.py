@@ -1,81 +1,93 @@
-"""The recipes, and the training of one network on all folds but one."""
+"""The training of one network on one split. It never sees the targets of the rows that it holds out."""
 
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from .._architecture import Architecture
+from .._architecture import Architecture, count_parameters
 from .._checks import Array
 from .._data import prepare_data
-from .._engine import OUTPUTS
-from .._io import FORMAT_VERSION, to_state
-from .._model import Model, Snapshot, TrainState
+from .._model import Model
 from .._settings import Adam, Cosine
-from .._training import BestEpoch, Hooks, Objective, Trainer
-from ._features import Targets
+from .._training import Hooks, Objective, Trainer
+from ..layers import Dropout
+from ._encoder import Inputs
+from ._fitted import Member
+from ._recipes import Recipe
+from ._targets import Targets
+from ._validation import Splits
 
-
-@dataclass(frozen=True)
-class Recipe:
-    hidden: tuple[int, ...]
-    detail: int  # 0: no bins, 1: the coarse ones, 2: all
-    input_lasso: float  # pulls each input's weights to zero
-    column_lasso: float  # pulls all the weights of a column's inputs to zero together
-
-
-RECIPES = (
-    Recipe((128, 128), 1, 0.02, 0.03),
-    Recipe((64, 64), 2, 0.04, 0.1),
-    Recipe((128, 128, 128), 0, 0.01, 0.03),
-    Recipe((64, 64), 1, 0.1, 0.2),
-)
-OPTIMIZER = Adam(lr=0.01, betas=(0.9, 0.95), weight_decay=0.2)
-SCHEDULE = Cosine(warmup=0.05)
-LABEL_SMOOTHING = 0.1
-BALANCED_SHARE = 0.15  # of the rows outside the commonest class, from which smoothing is full
-FIRST_LAYER_START, LAST_LAYER_START = 0.5, 0.1
+BETAS = (0.9, 0.95)
+SCHEDULE = Cosine(warmup=0.03)
+LAST_LAYER_START = 0.1
 BATCH = 128
-EPOCHS = 40
-LEAST_STEPS = 600
+EPOCHS, LEAST_EPOCHS, LEAST_STEPS = 30, 4, 600
 SMALL_ROWS = 3_000  # above this, the rows themselves regularise, and the penalties fade
-LARGE_ROWS = 10_000  # above this, the epochs fall
-LEAST_EPOCHS = 4
-STEPS_PER_SHRINK = 32
-MOST_CHECKED_ROWS = 10_000
+LARGE_ROWS = 5_000  # above this, the epochs fall
+# Each checkpoint is the mean of the weights between two of these shares of the run.
+CHECKPOINTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+MOST_EMBEDDING_WEIGHTS, LEAST_EMBEDDING = 1 << 20, 8
+MOST_CHECKED_ROWS, MOST_CHECKED_OUTPUTS = 10_000, 1 << 18  # of one split, for choosing the blend
+
+Parameters: TypeAlias = list[Array]  # the weights, then the biases
 
 
 @dataclass
 class Work:
     """What all members of one fit share."""
 
-    inputs: Array
+    whitened_and_dense: Array
+    whitening: Array  # (features, features), or empty
+    sparse: csr_array
     widths: tuple[int, ...]
+    sparse_widths: tuple[int, ...]
     groups: Array
     targets: Targets
-    effort: float
+    splits: Splits
+    length: float  # multiplies the epochs
     abandoned: bool = False  # tells members on other threads that nobody waits for them any more
 
     def __sizeof__(self) -> int:
         """Told that this is large, joblib sends it to a Dask cluster once, not with every member."""
-        return self.inputs.nbytes
+        return self.whitened_and_dense.nbytes
+
+    def inputs(self, rows: Array | slice, whitened: bool = False) -> Inputs:
+        first = 0 if whitened else len(self.whitening)
+        return Inputs(self.whitened_and_dense[rows, first:], self.sparse[rows])
+
+    def checked_rows(self, split: int) -> Array:
+        most, held = (
+            min(MOST_CHECKED_ROWS, MOST_CHECKED_OUTPUTS // self.targets.n_outputs),
+            self.splits.held[split],
+        )
+        return held if len(held) <= most else np.sort(np.random.default_rng(split).choice(held, most, False))
 
     def sizes(self, recipe: Recipe) -> list[int]:
-        return [self.widths[recipe.detail], *recipe.hidden, self.targets.n_classes or 1]
+        """The first hidden layer is the embedding, and is narrower where there are very many of those."""
+        n_sparse, hidden = self.sparse_widths[recipe.sparse], list(recipe.hidden)
+        if n_sparse and hidden:
+            hidden[0] = min(hidden[0], max(LEAST_EMBEDDING, MOST_EMBEDDING_WEIGHTS // n_sparse // 8 * 8))
+        elif n_sparse and self.targets.n_outputs > LEAST_EMBEDDING:
+            hidden = [LEAST_EMBEDDING]
+        return [self.widths[recipe.bins] + n_sparse, *hidden, self.targets.n_outputs]
 
+    def cost(self, recipe: Recipe) -> float:
+        """In proportion to the time that a member takes, roughly."""
+        dense = self.widths[recipe.bins] * (3 if recipe.sparse else 1)
+        return recipe.length * (count_parameters([dense, *self.sizes(recipe)[1:]]) + 5_000)
 
-def outputs(member: Model, inputs: Array) -> Array:
-    """(rows, classes) probabilities, or (rows, 1) standardised values."""
-    return member.predict(inputs[:, : member.architecture.sizes[0]], OUTPUTS)
-
-
-def residuals(predicted: Array, targets: Targets, rows: Array) -> Array:
-    """Weighted, so that their squares sum to the squared error or the Brier score."""
-    values = targets.values[rows, None]
-    errors = predicted - (values == np.arange(targets.n_classes) if targets.n_classes else values)
-    return np.asarray(errors if targets.weights is None else errors * np.sqrt(targets.weights[rows, None]))
+    def member(self, recipe: Recipe, parameters: Parameters) -> Member:
+        shape = Architecture.checked(
+            self.sizes(recipe), recipe.activation, 0.0, self.targets.output, "float32"
+        )
+        model = Model(shape, seed=0, threads=1)
+        for own, values in zip(model.weights + model.biases, parameters, strict=True):
+            own[...] = values
+        return Member(model, self.sparse_widths[recipe.sparse])
 
 
 def _shrink(weights: Array, groups: Array, by_input: float, by_column: float) -> None:
@@ -86,64 +98,85 @@ def _shrink(weights: Array, groups: Array, by_input: float, by_column: float) ->
     weights *= np.exp(-np.minimum(pull, 10)).astype(np.float32)
 
 
-def _label_smoothing(targets: Targets) -> float:
-    """Less where one class has nearly all the rows, since it would drown the rare ones."""
-    others = 1 - np.bincount(targets.values[targets.rows]).max() / len(targets.rows)
-    return LABEL_SMOOTHING * min(1.0, float(others) / BALANCED_SHARE)
-
-
-def _new_member(sizes: list[int], classifies: bool, sample: Array, seed: int) -> Model:
-    shape = Architecture.checked(sizes, "relu", 0.0, "softmax" if classifies else "identity", "float32")
-    model = Model(shape, seed, threads=1)
-    random = np.random.default_rng(seed)
-    for weights in model.weights:  # He's start, which the recipes were tuned with
-        gain = 1 if weights is model.weights[-1] else 2
+def _new_network(work: Work, recipe: Recipe, n_whitened: int, rows: Array, seed: int) -> Model:
+    inputs, *later = work.sizes(recipe)
+    shape = Architecture.checked(
+        [n_whitened + inputs, *later], recipe.activation, recipe.dropout, work.targets.output, "float32"
+    )
+    if recipe.input_dropout:
+        layers = [Dropout(recipe.input_dropout), *shape.layers]
+        shape = Architecture.of_layers(shape.inputs, layers, shape.output, shape.dtype)
+    model, random = Model(shape, seed, threads=1), np.random.default_rng(seed)
+    n_dense = n_whitened + work.widths[recipe.bins]
+    # He's start, but embeddings start at zero, so that a level which these rows lack has no effect.
+    for place, weights in enumerate([model.weights[0][:, :n_dense], *model.weights[1:]], 1):
+        gain = LAST_LAYER_START**2 if place == len(later) else 2
         weights[...] = random.standard_normal(weights.shape, np.float32) * (gain / weights.shape[1]) ** 0.5
-    model.weights[0] *= FIRST_LAYER_START / math.sqrt(float(np.square(sample).mean()) or 1.0)
-    model.weights[-1] *= LAST_LAYER_START
+    sample = work.inputs(rows[:: 1 + len(rows) // 1000], recipe.whitened).dense[:, :n_dense]
+    model.weights[0] *= recipe.start / math.sqrt(float(np.square(sample).mean()) or 1.0)
+    model.biases[-1][...] = work.targets.constant_logits(rows)
     return model
 
 
-def train_member(work: Work, recipe: Recipe, fold: int, seed: int, seconds: float) -> tuple[Any, Array]:
-    """The network's state at its best epoch on the fold, which a worker can send, and its outputs there.
+def _folded(model: Model, buffer: Array, whitening: Array) -> Parameters:
+    """The whitened inputs are sums of the features, so their weights can be added to the features'."""
+    weights, biases = model.engine.views(buffer)
+    count = len(whitening)
+    first = weights[0][:, count:].copy()
+    first[:, :count] += np.einsum("hw,fw->hf", weights[0][:, :count], whitening)
+    return [first, *(values.copy() for values in weights[1:] + biases)]
+
+
+def train_member(
+    work: Work, recipe: Recipe, split: int, seed: int, seconds: float
+) -> list[tuple[Parameters, Array]]:
+    """Each checkpoint, and its outputs for the split's checked rows.
 
     The schedule follows the steps or the clock, whichever is ahead, so a member short of time still anneals.
     """
-    start, targets, sizes = time.perf_counter(), work.targets, work.sizes(recipe)
-    inputs, groups = work.inputs[:, : sizes[0]], work.groups[: sizes[0]]
-    rows, held = targets.rows[targets.folds[targets.rows] != fold], np.flatnonzero(targets.folds == fold)
-    checked = held[:: -(-len(held) // MOST_CHECKED_ROWS)]
-    checked_inputs = inputs[checked]
-    model = _new_member(sizes, bool(targets.n_classes), inputs[rows[:: 1 + len(rows) // 1000]], seed)
+    start, targets, rows = time.perf_counter(), work.targets, work.splits.trained[split]
+    whitening = work.whitening[: None if recipe.whitened else 0, : None if recipe.whitened else 0]
+    n_dense, n_sparse = len(whitening) + work.widths[recipe.bins], work.sparse_widths[recipe.sparse]
+    groups = np.concatenate([work.groups[: len(whitening)], work.groups])[:n_dense]
+    model = _new_network(work, recipe, len(whitening), rows, seed)
 
     per_epoch = -(-len(rows) // BATCH)
     batch = -(-len(rows) // per_epoch)  # so that no last batch is tiny
-    epochs = max(LEAST_EPOCHS, EPOCHS * min(1, LARGE_ROWS / len(rows)) ** 0.5, LEAST_STEPS / per_epoch)
-    epochs = math.ceil(epochs * work.effort)
-    penalty = min(1, SMALL_ROWS / len(rows)) ** 0.5
+    epochs = max(LEAST_EPOCHS, EPOCHS * min(1, LARGE_ROWS / len(rows)) ** 0.7, LEAST_STEPS / per_epoch)
+    epochs = math.ceil(epochs * recipe.length * work.length)
+    steps, penalty = epochs * per_epoch, min(1, SMALL_ROWS / len(rows)) ** 0.5
+    checkpoints: list[Parameters] = []
+    total, count = model.engine.zeros(), 0
 
     def rates(first: int, count: int) -> Array:
-        by_steps = (first + 0.5 + np.arange(count)) / (epochs * per_epoch)
-        progress = np.maximum(by_steps, (time.perf_counter() - start) / seconds)
-        return np.asarray(OPTIMIZER.lr * SCHEDULE(np.minimum(progress, 1 if first else 0.95)))
+        progress = np.maximum(
+            (first + 0.5 + np.arange(count)) / steps, (time.perf_counter() - start) / seconds
+        )
+        return np.asarray(recipe.rate * SCHEDULE(np.minimum(progress, 1 if first else 0.95)))
 
     def after_steps(rates: Array) -> bool:
-        pull = penalty * float(rates.sum())
-        _shrink(model.weights[0], groups, pull * recipe.input_lasso, pull * recipe.column_lasso)
-        return time.perf_counter() - start >= seconds or work.abandoned
+        nonlocal count
+        np.add(total, model.engine.parameters, out=total)
+        count += 1
+        if recipe.input_lasso or recipe.column_lasso:
+            pull = penalty * float(rates.sum())
+            _shrink(
+                model.weights[0][:, :n_dense], groups, pull * recipe.input_lasso, pull * recipe.column_lasso
+            )
+        progress = max(trainer.steps / steps, (time.perf_counter() - start) / seconds, work.abandoned)
+        if passed := sum(share <= progress for share in CHECKPOINTS) - len(checkpoints):
+            checkpoints.extend([_folded(model, np.divide(total, count, out=total), whitening)] * passed)
+            total[...], count = 0, 0
+        return progress >= 1
 
-    def held_out_error(_loss: float) -> float:
-        return float(np.square(residuals(outputs(model, checked_inputs), targets, checked)).sum())
-
+    inputs = work.inputs(slice(None), recipe.whitened).leading(n_dense, n_sparse)
     data = prepare_data(model.architecture, model.schema, inputs, targets.values, targets.weights)[0]
-    objective = Objective.checked(model, smoothing=_label_smoothing(targets) if targets.n_classes else 0.0)
     with model.writing():
-        model.use_optimizer(replace(OPTIMIZER, weight_decay=OPTIMIZER.weight_decay * penalty))
-        trainer = Trainer(model, replace(data.normalized(), rows=rows), objective, batch)
-        hooks = Hooks(rates, held_out_error, after_steps=after_steps, steps_per_run=STEPS_PER_SHRINK)
-        trainer.train(epochs, hooks, BestEpoch(Snapshot(model, with_train_state=False)))
-    model.train_state = TrainState()  # without the moments it is a third of the size
-    blocks = np.array_split(held, -(-len(held) // MOST_CHECKED_ROWS))
-    return (FORMAT_VERSION, *to_state(model)), np.concatenate(
-        [outputs(model, inputs[block]) for block in blocks]
-    )
+        model.use_optimizer(
+            Adam(recipe.rate, BETAS, weight_decay=recipe.weight_decay * penalty, lazy=n_sparse > 0)
+        )
+        trainer = Trainer(model, replace(data, rows=rows), Objective.checked(model, targets.loss), batch)
+        per_run = int(np.clip(steps // 64, 4, 32))
+        trainer.train(epochs, Hooks(rates, float, after_steps=after_steps, steps_per_run=per_run))
+    checked = work.inputs(work.checked_rows(split))
+    return [(each, work.member(recipe, each).outputs(checked)) for each in checkpoints[1:]]

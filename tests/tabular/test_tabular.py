@@ -19,10 +19,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mlpfast._data import row_order
 from mlpfast._io.model_file import read_model_file, write_model_file
-from mlpfast.tabular import TabularClassifier, TabularRegressor, _bagging, _encoder, _member
+from mlpfast.tabular import TabularClassifier, TabularRegressor, _bagging, _encoder, _member, _recipes
 
 QUICK = {"folds": 2, "effort": 0.1, "random_state": 0}
 VERSION_1 = Path(__file__).parents[1] / "data" / "tabular-v1"
+pytestmark = pytest.mark.filterwarnings("ignore:little or nothing can be learnt from 'id'")
 
 
 def messy(rows, seed=0):
@@ -134,9 +135,19 @@ def test_a_time_limit_ends_an_endless_fit_with_a_trained_model(monkeypatch):
     for module in (_member, _bagging):
         monkeypatch.setattr(module, "time", clock)
     X, y = messy(400)
-    model = TabularRegressor(**QUICK | {"effort": 1e9}, time_limit=1500, n_jobs=1).fit(X, y)
-    assert 1000 < next(ticks) <= 1500
+    model = TabularRegressor(**QUICK | {"effort": 1e9}, time_limit=6000, n_jobs=1).fit(X, y)
+    assert 4000 < next(ticks) <= 6000
     assert model.oof_score_ > 0.8
+
+
+def test_a_higher_effort_tries_other_recipes_and_keeps_the_better(monkeypatch):
+    tried, train = set(), _bagging.train_member
+    monkeypatch.setattr(_bagging, "train_member", lambda *job: tried.add(job[1]) or train(*job))
+    monkeypatch.setattr(_recipes, "RECIPES", (_recipes.Recipe((), _recipes.PLAIN),))
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    low, high = (TabularClassifier(**QUICK | {"effort": n}).fit(X, X[:, 0] * X[:, 1] > 0) for n in (1, 4))
+    assert len(tried) == 4
+    assert low.oof_score_ < 0.7 < 0.9 < high.oof_score_
 
 
 def test_progress_is_shown_only_when_wanted(capsys):
@@ -196,9 +207,11 @@ def test_version_1_files_open_and_predict_as_they_did():
     classifier = TabularClassifier.load(VERSION_1 / "classifier.mlpfast")
     assert list(classifier.classes_) == ["hög", "low"]
     assert_allclose(classifier.predict_proba(rows)[:, 0], rows["probability"], atol=1e-4)
-    assert_allclose(
-        TabularRegressor.load(VERSION_1 / "regressor.mlpfast").predict(rows), rows["value"], atol=1e-4
-    )
+    regressor = TabularRegressor.load(VERSION_1 / "regressor.mlpfast")
+    assert_allclose(regressor.predict(rows), rows["value"], atol=1e-4)
+    assert regressor.oof_scores_ == {"r2": regressor.oof_score_}
+    with pytest.raises(ValueError, match="no intervals"):
+        regressor.predict_interval(rows)
     with pytest.raises(ValueError, match="holds a tabular classifier"):
         TabularRegressor.load(VERSION_1 / "classifier.mlpfast")
 
@@ -227,6 +240,37 @@ def test_an_inconsistent_file_is_refused(damage, tmp_path):
         TabularRegressor.load(tmp_path / "model")
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda header, arrays: header["columns"][0]["form"].update(notation="roman"),
+        lambda header, arrays: header["columns"][4].update(waves=[0]),
+        lambda header, arrays: header["columns"][2].update(words=[1]),
+        lambda header, arrays: header["columns"][-1].update(embedded=False),
+        lambda header, arrays: header["sparse_inputs"].pop(),
+        lambda header, arrays: header["noise"].update(unknown=1),
+        lambda header, arrays: header["oof_scores"].pop(),
+        lambda header, arrays: arrays.update(paired_columns=arrays["paired_columns"] * 0),
+        lambda header, arrays: arrays.update(pair_keys=-arrays["pair_keys"]),
+        lambda header, arrays: arrays.update({"noise.ratios": -arrays["noise.ratios"]}),
+    ],
+)
+def test_an_inconsistent_file_of_this_version_is_refused(damage, saved, tmp_path):
+    header, arrays = read_model_file(saved, "tabular_regressor")[1:]
+    damage(header, arrays)
+    write_model_file(tmp_path / "model", "tabular_regressor", header, arrays)
+    with pytest.raises(ValueError, match="is damaged"):
+        TabularRegressor.load(tmp_path / "model")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    X, y = messy(600)
+    path, level = tmp_path_factory.mktemp("tabular") / "model", np.arange(600) // 4
+    TabularRegressor(**QUICK).fit(X.assign(many=pd.Categorical(level)), y + 9 * (level % 2)).save(path)
+    return path
+
+
 def test_a_missing_scikit_learn_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import mlpfast.tabular"
     assert (
@@ -250,4 +294,4 @@ def test_n_jobs_of_none_follows_joblib(config, own, jobs, monkeypatch):
     monkeypatch.setattr(joblib, "Parallel", lambda n, **options: asked.append(n) or parallel(n, **options))
     with joblib.parallel_config(**config):
         TabularRegressor(**QUICK, n_jobs=own).fit(*make_friedman1(40, random_state=0))
-    assert asked == [jobs]
+    assert set(asked) == {jobs}

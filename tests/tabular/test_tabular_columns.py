@@ -142,32 +142,29 @@ def test_a_stray_label_is_no_class(labels, message):
 
 
 @pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["#DIV/0!", *map(str, ROWS[1:])], "numbers, but '#DIV/0!'"),
-        ([f"${row * 100:,}" for row in ROWS], r"numbers, but '\$0'"),
-        ([f"{row},5" for row in ROWS], "numbers, but '0,5'"),
-        (X["day"].dt.strftime("%d/%m/%Y"), "dates, but '01/01/2020'"),
-    ],
-)
-def test_numbers_and_dates_never_become_a_category_unasked(cells, message):
-    table = X.assign(odd=cells)
-    with pytest.raises(ValueError, match=f"'odd' seems to hold {message}"):
-        fitted(table)
-    assert fitted(table.astype({"odd": "category"})).column_kinds_["odd"] == "category"
-
-
-@pytest.mark.parametrize(
     ("in_fit", "later"),
     [
         (["02134", "01002", "90210"], [2134, 1002, 90210]),
         (pd.Categorical(2**60 + np.arange(3)), 2**60 + np.arange(3)),
         (pd.Categorical([True, False, True]), [True, False, True]),
+        (["TRUE", "FALSE", "unknown"], [True, False, "unknown"]),
+        ([True, False, "unknown"], ["TRUE", "false", "unknown"]),
+        (["1.50", "2e3", "other"], [1.5, 2000, "other"]),
         (["a", "b", None], ["a", "b", "NA"]),
         (["a", "b", "NA"], ["a", "b", None]),
         ([np.nan] * 3, ["a", "b", "c"]),
     ],
-    ids=["leading zeros", "long codes", "booleans", "NA kept", "NA blanked", "empty"],
+    ids=[
+        "leading zeros",
+        "long codes",
+        "booleans",
+        "read as booleans",
+        "booleans as text",
+        "decimals",
+        "NA kept",
+        "NA blanked",
+        "empty",
+    ],
 )
 def test_levels_are_known_whatever_type_a_reader_gives_them(in_fit, later):
     in_fit, later = (pd.DataFrame({"code": cells}).iloc[ROWS % 3] for cells in (in_fit, later))
