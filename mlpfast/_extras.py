@@ -10,7 +10,13 @@ _EXTRAS = {
     "onnx": {"onnx": "onnx"},
     "plot": {"matplotlib": "matplotlib"},
     "sklearn": {"sklearn": "scikit-learn"},
-    "tabular": {"sklearn": "scikit-learn", "dateutil": "python-dateutil"},
+    "tabular": {
+        "sklearn": "scikit-learn",
+        "dateutil": "python-dateutil",
+        "clevercsv": "CleverCSV",
+        "pyarrow": "pyarrow",
+        "python_calamine": "python-calamine",
+    },
     "torch": {"torch": "PyTorch"},
 }
 

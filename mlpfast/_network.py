@@ -227,10 +227,9 @@ class MLP:
 
     def summary(self) -> Summary:
         """A table of each layer's product, parameter counts and shares."""
-        narrow = {
-            layer: weights.precision for layer, weights in enumerate(self._model.narrow_weights) if weights
-        }
-        return Summary(self._model.architecture, self.input_scaling, self.target_scaling, narrow)
+        model = self._model
+        narrow = tuple(layer for layer, weights in enumerate(model.narrow_weights) if weights)
+        return Summary(model.architecture, self.input_scaling, self.target_scaling, model.precision, narrow)
 
     # Training
 
@@ -295,10 +294,8 @@ class MLP:
         precision: str | None = None,
     ) -> Self:
         """One pass over a chunk of a stream. Its weights count against those of the chunks before."""
-        settings, stream = (
-            (batch_size, optimizer, loss, label_smoothing, shuffle, precision),
-            self._model.stream,
-        )
+        settings = batch_size, optimizer, loss, label_smoothing, shuffle, precision
+        stream = self._model.stream
         is_plain = sample_weight is None and class_weight is None and validation is None
         if not (is_plain and stream and stream.try_epoch(settings, X, y)):
             config = FitConfig(*settings, stream_settings=settings)

@@ -86,7 +86,9 @@ def _nonzero_shares(model: Model, x: Inputs, rows: Array) -> list[float]:
     """Of what each dense layer reads."""
     scaling, reads_x = model.schema.input_scaling, model.architecture.ops[0].kind == "dense"
     given = [np.array([x.row(row) for row in rows]) - (scaling.offset if scaling else 0)] if reads_x else []
-    return [np.count_nonzero(values) / values.size for values in given + model.dense_inputs(x, reads_x, rows)]
+    return [
+        np.count_nonzero(values) / values.size for values in given + model.dense_inputs(x, len(given), rows)
+    ]
 
 
 def quantized(model: Model, precision: Any, X: Any) -> Model:

@@ -217,6 +217,7 @@ const mlp_kernels *mlp_kernels_for(mlp_isa isa, mlp_type type);
 typedef struct mlp_narrow_kernels {
     int panel;           /* first_packed is a multiple of this */
     bool narrows_inputs; /* otherwise only the weights are narrow, and only memory traffic is saved */
+    bool has_dot_products;
     size_t (*packed_bytes)(int inputs, int outputs);
     void (*pack)(void *zeros, const void *values, int inputs, int outputs);
     void (*gemm)(const mlp_kernels *floats, const mlp_epilogue *, const mlp_gemm *, void *scratch);

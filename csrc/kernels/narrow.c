@@ -64,10 +64,14 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
 #ifdef NARROWS_WEIGHTS
 /* Narrowing both operands pays only in a large GEMM, and where skipping zeros would not save as much. */
 static bool pays(const mlp_gemm *p) {
-    return p->m >= 64 && p->n >= 64 && p->k >= 64 && p->k <= MLP_MOST_NARROW_INPUTS && density_of_a(p) > 0.3f;
+    return p->m >= 32 && p->n >= 32 && p->k >= 32 && p->k <= MLP_MOST_NARROW_INPUTS && density_of_a(p) > 0.3f;
 }
 #else
 #define pays NULL
 #endif
 
-const mlp_narrow_kernels MLP_KERNELS = {PANEL, GROUP > 1, packed_bytes, pack, gemm, pays};
+#ifndef MLP_DOT_PRODUCTS
+#define MLP_DOT_PRODUCTS 0
+#endif
+
+const mlp_narrow_kernels MLP_KERNELS = {PANEL, GROUP > 1, MLP_DOT_PRODUCTS, packed_bytes, pack, gemm, pays};

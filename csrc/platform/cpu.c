@@ -63,7 +63,9 @@ __attribute__((constructor)) static void find_dot_products(void) {
 #endif
 }
 
-bool mlp_has_dot_products(mlp_isa isa, mlp_precision precision) { return has_dot_products[isa][precision]; }
+bool mlp_has_dot_products(mlp_isa isa, mlp_precision precision) {
+    return has_dot_products[isa][precision] && compiled[isa].with_dot_products[precision]->has_dot_products;
+}
 
 const mlp_kernels *mlp_kernels_for(mlp_isa isa, mlp_type type) {
     return compiled[isa].floats[type == MLP_F64];

@@ -261,7 +261,8 @@ cdef class Network:
         return weights, biases
 
     def freeze(self, list narrow):
-        self.frozen, self.parameters.flags.writeable = True, False
+        self.frozen = True
+        self.parameters.flags.writeable = self.parameters.base.flags.writeable = False
         cdef mlp_narrow_weights weights
         dense = [op for op in range(self.c.n_ops) if self.c.ops[op].kind == MLP_DENSE]
         for op, given in zip(dense, narrow, strict=True):

@@ -1,7 +1,6 @@
 """A network's layers, the shapes of their products, and where the parameters are."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from .._architecture import Architecture
 from .._data import Scaling
@@ -49,7 +48,8 @@ class Summary:
     architecture: Architecture
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
-    narrow_layers: Mapping[int, str] = field(default_factory=dict)  # the precision of each
+    precision: str | None = None  # if it is quantized
+    narrow_layers: tuple[int, ...] = ()
 
     @property
     def n_parameters(self) -> int:
@@ -57,7 +57,8 @@ class Summary:
 
     def _title(self) -> str:
         shape = self.architecture
-        return f"MLP {describe_widths(shape)}: {shape.n_parameters:,} parameters, {shape.dtype}"
+        precision = self.precision or shape.dtype
+        return f"MLP {describe_widths(shape)}: {shape.n_parameters:,} parameters, {precision}"
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Dense layers have their index in `weights`. The rows between them count on from it: 0.1, 0.2."""
@@ -76,13 +77,16 @@ class Summary:
             rows.append(tuple(row))
         return rows
 
+    def describe_precision(self) -> str:
+        layers = ", ".join(map(str, self.narrow_layers)) or "none"
+        return f"Layers in {self.precision}: {layers}. The rest is float32."
+
     def _notes(self) -> list[str]:
         scalings = {"inputs": self.input_scaling, "targets": self.target_scaling}
         notes = [
             f"Scaling: {name} are {_describe(scaling)}." for name, scaling in scalings.items() if scaling
         ]
-        layers = ", ".join(map(str, self.narrow_layers))
-        return notes + [f"Layers in {precision}: {layers}." for precision in set(self.narrow_layers.values())]
+        return notes + [self.describe_precision()] * bool(self.precision)
 
     def __repr__(self) -> str:
         return "\n".join(

@@ -1,4 +1,4 @@
-"""``mlpfast export``: write a saved model as ONNX or as C."""
+"""``mlpfast export``: write a saved model as ONNX, as C or quantized."""
 
 import argparse
 from functools import partial
@@ -6,24 +6,42 @@ from functools import partial
 from mlpfast import MLP
 from mlpfast._text import printable
 
-from . import _common, _output
+from . import _common, _data, _output
 
 
 def register(subparsers: _common.Subparsers) -> None:
     parser = _common.add_command(
-        subparsers, "export", "write a model as ONNX or as one C file", "The file's ending picks the format."
+        subparsers,
+        "export",
+        "write a model as ONNX, as one C file or quantized",
+        "The file's ending picks the format.",
     )
     _common.add_model_argument(parser)
-    parser.add_argument("file", type=_common.user_path, metavar="FILE", help="a name ending in .onnx or .c")
+    parser.add_argument(
+        "file", type=_common.user_path, metavar="FILE", help="a name ending in .onnx, .c or .safetensors"
+    )
+    parser.add_argument(
+        "--quantize", choices=("bfloat16", "int8"), help="round the larger layers' weights to this"
+    )
+    parser.add_argument("--data", metavar="DATA", help=f"with --quantize, check the result on: {_data.HELP}")
+    _data.add_divide_option(parser)
     _common.add_force_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    writers = {"onnx": MLP.to_onnx, "c": MLP.to_c}
+    writers = {"onnx": MLP.to_onnx, "c": MLP.to_c, "safetensors": MLP.save}
     kind = args.file.suffix.lower().removeprefix(".")
     if kind not in writers:
-        raise ValueError(f"the file's name must end in .onnx or .c, got {args.file}")
-    _output.check(args.file, args.force, args.model)
-    _output.write(partial(writers[kind], _common.load_network(args.model)), args.file, args.force)
-    _common.report(args, {"file": str(args.file), "format": kind}, [f"Wrote {printable(args.file)}"])
+        raise ValueError(f"the file's name must end in .onnx or .c, or in .safetensors, got {args.file}")
+    if not args.quantize:
+        _common.refuse_options(args, ("data", "divide"), "needs --quantize")
+    _output.check(args.file, args.force, args.model, args.data)
+    net, lines = _common.load_network(args.model), []
+    if args.quantize:
+        X = _data.load_for_scoring(net, args.data, args.divide)[1] if args.data else None
+        net = net.quantize(args.quantize, X)
+        lines.append(net.summary().describe_precision())
+    _output.write(partial(writers[kind], net), args.file, args.force)
+    facts = {"file": str(args.file), "format": kind, "precision": net.precision}
+    _common.report(args, facts, [*lines, f"Wrote {printable(args.file)}"])

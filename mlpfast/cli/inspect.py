@@ -90,6 +90,7 @@ def run(args: argparse.Namespace) -> None:
         "sizes": shape.sizes,
         "outputs": shape.outputs,
         "output": shape.output,
+        "precision": summary.precision or shape.dtype.name,
         "parameters": summary.n_parameters,
         "layers": [{"weights": op.inputs * op.outputs, "biases": op.outputs} for op in shape.dense_ops],
         "norms": [{"gains": op.outputs, "biases": op.outputs} for op in shape.ops if op.kind == "norm"],

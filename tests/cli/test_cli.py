@@ -381,3 +381,19 @@ def test_a_first_scale_tells_the_range_of_pixels(run, error, net):
     for data in ("sample", "bytes.npz"):
         assert run(f"evaluate bytes.st {data} --json")["accuracy"] == net.score(X_test, y_test)
     assert "pixels in [0, 1]" in error("predict bytes.st unit.npy")
+
+
+def test_export_quantizes(run, error, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net, rows = (
+        MLP([64, 64, 64, 3], output="identity", seed=0),
+        np.random.default_rng(0).normal(300, 1, (99, 64)),
+    )
+    net.biases[0] = -300 * net.weights[0].sum(axis=1)  # too coarse in int8
+    net.save("net")
+    np.savez("data.npz", X=rows, y=rows[:, :3])
+    assert "int8: 0, 1." in run("export net small.safetensors --quantize int8")
+    assert np.array_equal(MLP.load("small.safetensors").predict(rows), net.quantize("int8").predict(rows))
+    assert run("inspect small.safetensors --json")["precision"] == "int8"
+    assert "int8: 1." in run("export net small.c --quantize int8 --data data.npz")
+    assert "--data needs --quantize" in error("export net other.c --data data.npz")

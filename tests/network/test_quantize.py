@@ -96,6 +96,7 @@ def test_with_examples_it_keeps_what_would_be_too_coarse(precision):
     assert error(small, net, X) < LIMITS[precision][1]
     assert f"Layers in {precision}: 1." in repr(small.summary())
     assert np.array_equal(small.weights[0], net.weights[0])
+    assert f"Layers in {precision}: none." in repr(net.quantize(precision, np.ones((5, 64))).summary())
 
 
 def test_with_examples_it_keeps_what_would_be_slower():
@@ -144,6 +145,8 @@ def test_it_is_frozen(regression):
     for values in (small.weights[0], small.biases[0], small.layers[0].weight):
         with pytest.raises(ValueError, match="read-only"):
             values[...] = 0
+        with pytest.raises(ValueError, match="cannot set WRITEABLE"):
+            values.flags.writeable = True
     assert np.array_equal(small.predict(X), before)
     assert small[:].fit(X, y, epochs=1).precision == "float32"
 
@@ -200,8 +203,8 @@ def test_weights_of_any_size(precision, size):
     weights[3], weights[:, 7] = 0, 0
     small = MLP.from_weights([weights], [np.zeros(50)]).quantize(precision)
     np.testing.assert_allclose(small.weights[0], weights, rtol=0.01, atol=1e-39)
-    X = normal(9, 50) / max(size * 100, 1)
     if size < 1e38:
+        X = normal(9, 50) / max(size * 100, 1)
         assert abs(small.logits(X) - X @ weights.T).max() <= 0.03 * abs(X @ weights.T).max() + 1e-37
 
 
@@ -225,7 +228,7 @@ def test_bad_arguments_are_named():
 def test_training_takes_bfloat16_only_where_the_cpu_multiplies_it():
     X, y = normal(1024, 128), normal(1024, 128)[:, :3].argmax(1)
     full, narrow = (
-        MLP([128, 128, 3], seed=0).fit(X, y, epochs=3, batch_size=256, precision=p)
+        MLP([128, 128, 3], seed=0, threads=1).fit(X, y, epochs=3, batch_size=256, precision=p)
         for p in (None, "bfloat16")
     )
     assert np.array_equal(full.weights[0], narrow.weights[0]) != (

@@ -104,3 +104,17 @@ def test_the_example_script_is_the_tutorial_s_code():
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     blocks = "".join(text for kind, text in steps(page) if kind == "python")
     assert code((ROOT / "examples/tutorial.py").read_text(encoding="utf-8")) == code(blocks)
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(
+            r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")
+        ):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)

@@ -1,7 +1,8 @@
 """The commands' work for tabular models. It needs the `tabular` extra, so they import it late."""
 
-from mlpfast import tabular  # noqa: F401 (first: its error names the extra)
+from mlpfast._extras import needs_extra
 
-from .commands import evaluate, inspect, predict, train
+with needs_extra("tabular"):
+    from .commands import evaluate, inspect, predict, train
 
 __all__ = ["evaluate", "inspect", "predict", "train"]
