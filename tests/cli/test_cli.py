@@ -395,5 +395,5 @@ def test_export_quantizes(run, error, tmp_path, monkeypatch):
     assert "int8: 0, 1." in run("export net small.safetensors --quantize int8")
     assert np.array_equal(MLP.load("small.safetensors").predict(rows), net.quantize("int8").predict(rows))
     assert run("inspect small.safetensors --json")["precision"] == "int8"
-    assert "int8: 1." in run("export net small.c --quantize int8 --data data.npz")
+    assert "int8: 1." in run("export net small.c --quantize int8 --data data.npz --divide 1")
     assert "--data needs --quantize" in error("export net other.c --data data.npz")
