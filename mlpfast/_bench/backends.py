@@ -15,8 +15,9 @@ from mlpfast import MLP, info
 
 from .workloads import Array, Workload, examples
 
+MOST_FLOPS = 1e10  # in one timed call
 BACKENDS = {"naive": "naive", "sgemm": "blas", "fused": "fused", "auto": "auto"}
-PRECISIONS = {"bfloat16": 0.02, "int8": 0.05}  # on the auto backend, with the tolerance of each
+PRECISIONS = {"bfloat16": 0.005, "int8": 0.02}  # on the auto backend, with the tolerance of each
 
 
 class TimedCall(NamedTuple):
@@ -42,7 +43,7 @@ def seconds_per_call(function: Callable[[Any], object], inputs: Sequence[Any], d
 def check_outputs(name: str, outputs: Array, workload: Workload, X: Array, y: Array) -> None:
     """Require the naive backend's outputs for `X` from a new network, after one epoch if it trains."""
     expected = _first_outputs(workload, X, y, backend="naive")
-    tolerance = 1e-4 + PRECISIONS.get(name, 0) * abs(expected).max()
+    tolerance = 1e-4 + PRECISIONS.get(name, 0)
     if not np.allclose(np.reshape(outputs, expected.shape), expected, rtol=1e-3, atol=tolerance):
         raise ValueError(f"on {workload.name}, {name} and the naive backend give different outputs")
 
@@ -61,9 +62,16 @@ def _first_outputs(
     return workload.predictor(net)(X)
 
 
-def prepare(workload: Workload, backend: str, X: Array, y: Array, threads: int | None = None) -> TimedCall:
+def prepare(
+    workload: Workload,
+    backend: str,
+    X: Array,
+    y: Array,
+    threads: int | None = None,
+    flops: float = MOST_FLOPS,
+) -> TimedCall:
     """Check a backend or precision on a few rows, and return a call that takes a fraction of a second."""
-    work = workload.shortened(3e8 if backend == "naive" else 1e10)
+    work = workload.shortened(flops * (0.03 if backend == "naive" else 1))
     X, y = X[: work.rows], y[: work.rows]
     settings: dict[str, Any] = {"backend": BACKENDS.get(backend, "auto"), "threads": threads}
     precision = backend if backend in PRECISIONS else None
@@ -94,13 +102,15 @@ def result_row(workload: Workload, backend: str, timed: TimedCall, seconds: floa
     }
 
 
-def time_backends(workloads: Iterable[Workload], threads: int | None = None) -> Iterator[dict[str, Any]]:
+def time_backends(
+    workloads: Iterable[Workload], peak_gflops: float, threads: int | None = None
+) -> Iterator[dict[str, Any]]:
     """A row for each workload and backend: the median of three timings, after one that warms up."""
     for workload in workloads:
         X, y = examples(workload)
         # Without a dot product of bfloat16, training in it is training in float32.
         narrow = [*PRECISIONS] if workload.mode == "inference" else {"bfloat16"} & {*info()["dot_products"]}
         for backend in ("naive", "sgemm", "auto", *narrow):
-            timed = prepare(workload, backend, X, y, threads)
+            timed = prepare(workload, backend, X, y, threads, min(MOST_FLOPS, peak_gflops * 1e9 / 4))
             _, *timings = (seconds_per_call(timed.call, timed.inputs, 0.03) for _ in range(4))
             yield result_row(workload, backend, timed, median(timings))

@@ -15,13 +15,14 @@ OPENBLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # either can slo
 
 
 def measure_peak(threads: int) -> float:
-    """GFLOP/s of multiply-adds that never leave the registers, on `threads` at once: the best of seven."""
-    best, isa = 0.0, mlpfast.info()["isa"]
+    """GFLOP/s of multiply-adds that never leave the registers, on `threads` at once: the best of nine runs."""
+    best, isa, iterations = 0.0, mlpfast.info()["isa"], 10_000
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(7):
+        for _ in range(9):
             start = time.perf_counter()
-            flops = sum(pool.map(_engine.run_multiply_adds, [isa] * threads, [10_000_000] * threads))
-            best = max(best, flops / (time.perf_counter() - start))
+            flops = sum(pool.map(_engine.run_multiply_adds, [isa] * threads, [iterations] * threads))
+            seconds = time.perf_counter() - start
+            best, iterations = max(best, flops / seconds), 1 + int(iterations * 0.02 / seconds)
     return best / 1e9
 
 

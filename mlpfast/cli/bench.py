@@ -71,7 +71,11 @@ def _measure(args: argparse.Namespace) -> None:
     path = args.output or _output.free_name(Path(f"mlpfast-bench-{facts['isa']}-{facts['threads']}t.json"))
     _output.check(path, args.force)
     print(_bench.describe(facts), end="\n\n", flush=True)
-    rows = list(_bench.time_backends((w for w in _bench.WORKLOADS if w.name in names), args.threads))
+    rows = list(
+        _bench.time_backends(
+            (w for w in _bench.WORKLOADS if w.name in names), facts["peak_gflops"], args.threads
+        )
+    )
     print(_bench.results_table(rows, facts["peak_gflops"]))
     if args.isa:
         print("--isa chose mlpfast's own kernels. sgemm kept the BLAS kernel named above.")

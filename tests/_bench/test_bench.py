@@ -90,6 +90,15 @@ def test_slow_backends_get_fewer_rows_but_whole_steps():
     assert short.rows % 64 == 0
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_every_workload_passes_its_check_at_each_precision(precision):
+    for work in WORKLOADS:
+        short = replace(work, rows=min(work.rows, 64), batch=min(work.batch, 64))
+        if work.mode == "inference" or precision == "bfloat16":
+            timed = prepare(short, precision, *examples(short))
+            assert timed.useful_flops() > 0
+
+
 def test_a_backend_with_wrong_outputs_is_refused():
     X, y = examples(check := TINY.for_checking())
     with pytest.raises(ValueError, match="untrained and the naive backend give different"):
