@@ -15,7 +15,7 @@ OPENBLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # either can slo
 
 
 def measure_peak(threads: int) -> float:
-    """GFLOP/s of multiply-adds that never leave the registers, on `threads` at once: the best of nine runs."""
+    """GFLOP/s of multiply-adds that never leave the registers, on `threads` at once: the best of nine."""
     best, isa, iterations = 0.0, mlpfast.info()["isa"], 10_000
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(9):
