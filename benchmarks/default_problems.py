@@ -135,8 +135,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "spectrum": (4, spectrum),
 }
 TABLES = {
-    **tabular_tables.TUNING,
-    **tabular_tables.HELD_OUT,
+    **tabular_tables.TABLES,
     **{name: partial(tabular_tables.keel, name) for name in ("ionosphere", "vowel", "texture", "ring")},
     "lending-club": partial(tabular_tables.r_data, "modeldata", "lending_club", "Class"),
     "real-estate": partial(tabular_tables.common, "real_estate_valuation"),

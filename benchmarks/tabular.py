@@ -1,7 +1,6 @@
 """Compare the tabular estimators with scikit-learn's MLP and gradient boosting, all at their defaults.
 
-python -m benchmarks.tabular held-out
-python -m benchmarks.tabular tuning
+python -m benchmarks.tabular
 python -m benchmarks.tabular my-table --data my-folder
 """
 
@@ -18,9 +17,8 @@ from mlpfast._text import format_table
 from mlpfast.tabular import TabularClassifier, TabularRegressor
 
 from .tabular_peers import boosting, for_peers, measure, scaled_mlp
-from .tabular_tables import HELD_OUT, TUNING, load
+from .tabular_tables import TABLES, load
 
-LISTS = {"held-out": HELD_OUT, "tuning": TUNING}
 PEERS = {"MLP": scaled_mlp, "HGB": boosting}
 MODELS = ("mlpfast", *PEERS)
 FIGURES = {"error": "Error", "log_loss": "Log loss", "seconds": "Fit time", "cpu_seconds": "Fit CPU time"}
@@ -87,7 +85,7 @@ def report(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tables", nargs="*", default=["held-out"], help="held-out, tuning, or tables' names")
+    parser.add_argument("tables", nargs="*", default=list(TABLES), help="by default, all the listed ones")
     parser.add_argument(
         "--data", type=Path, help="a folder of NAME.csv[.gz]; by default $MLPFAST_DATA/tables"
     )
@@ -95,7 +93,7 @@ def main():
     parser.add_argument("--json", type=Path, default=Path("tabular.json"), help="where to save every run")
     arguments = parser.parse_args()
     folder = arguments.data or ("MLPFAST_DATA" in os.environ and Path(os.environ["MLPFAST_DATA"], "tables"))
-    names = [name for wanted in arguments.tables for name in LISTS.get(wanted, [wanted])]
+    names = arguments.tables
     tables = {name: load(name, folder) for name in names}
     results = {name: compare(*tables[name], arguments.splits) for name in tqdm(names, disable=None)}
     machine = mlpfast.info()

@@ -15,6 +15,7 @@ _THREE_NUMBERS = re.compile(r"(?<![\d:./-])(\d\d?)([-/. ])(\d\d?)\2 ?(\d{4}|\d\d
 _WHOLE_YEAR = re.compile(r"(?<!\d)(1[5-9]|2[01]|99)\d\d(?!\d)")
 _SHORT_YEAR = re.compile(r"(?:\d\d?[-/ ]?[a-z]{3,9}[-/ ]?|[a-z]{3,9} \d\d?,? )(\d\d)(?![\d:])", re.IGNORECASE)
 _QUARTER = re.compile(r"(?=.*Q(?P<quarter>[1-4]))(?=.*?(?P<year>\d{4}))(\d{4}[- ]?Q\d|Q\d[- /]\d{4})")
+_EAST_ASIAN = str.maketrans("年月日", "-- ")
 _ZONE_BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[-+]\d)")  # dateutil would reverse the sign, as POSIX does
 
 
@@ -49,6 +50,7 @@ class DateForm:
     def _parse_written(self, text: str) -> datetime:
         if len(text) > LONGEST_DATE:
             raise ValueError(text)
+        text = text.translate(_EAST_ASIAN)
         if found := _QUARTER.fullmatch(text):
             return datetime(int(found["year"]), 3 * int(found["quarter"]) - 2, 1)
         short = _short_year(text, self.order)

@@ -14,7 +14,6 @@ from .._data import prepare_data
 from .._model import Model
 from .._settings import Adam, Cosine
 from .._training import Hooks, Objective, Trainer
-from ..layers import Dropout
 from ._encoder import Inputs
 from ._fitted import Member
 from ._recipes import Recipe
@@ -23,13 +22,13 @@ from ._validation import Splits
 
 BETAS = (0.9, 0.95)
 SCHEDULE = Cosine(warmup=0.03)
-LAST_LAYER_START = 0.1
+LAST_LAYER_START, BIAS_START = 0.1, 0.3
 BATCH = 128
 EPOCHS, LEAST_EPOCHS, LEAST_STEPS = 30, 4, 600
 SMALL_ROWS = 3_000  # above this, the rows themselves regularise, and the penalties fade
 LARGE_ROWS = 5_000  # above this, the epochs fall
 # Each checkpoint is the mean of the weights between two of these shares of the run.
-CHECKPOINTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+CHECKPOINTS = (1 / 8, 1 / 4, 1 / 2, 0.95, 1)
 MOST_EMBEDDING_WEIGHTS, LEAST_EMBEDDING = 1 << 20, 8
 MOST_CHECKED_ROWS, MOST_CHECKED_OUTPUTS = 10_000, 1 << 18  # of one split, for choosing the blend
 
@@ -90,30 +89,42 @@ class Work:
         return Member(model, self.sparse_widths[recipe.sparse])
 
 
-def _shrink(weights: Array, groups: Array, by_input: float, by_column: float) -> None:
-    """A step of the group lasso on the first layer, which is what rids it of uninformative columns."""
-    squares = np.einsum("ij,ij->j", weights, weights) / len(weights) + 1e-12
-    pull = by_input / np.sqrt(squares) + by_column / np.sqrt(np.bincount(groups, squares)[groups])
-    # The floor keeps the weights clear of denormal numbers, which are slow.
-    weights *= np.exp(-np.minimum(pull, 10)).astype(np.float32)
+def _shrink(weights: Array, groups: Array, recipe: Recipe, step: float) -> None:
+    """A step of the lassos on the first layer, which rid it, or single units, of useless columns."""
+    if recipe.weight_lasso:
+        weights -= weights.clip(-step * recipe.weight_lasso, step * recipe.weight_lasso)
+    if recipe.input_lasso or recipe.column_lasso:
+        squares = np.einsum("ij,ij->j", weights, weights) / len(weights) + 1e-12
+        by_column = np.bincount(groups, squares)[groups]
+        pull = step * (recipe.input_lasso / np.sqrt(squares) + recipe.column_lasso / np.sqrt(by_column))
+        # The floor keeps the weights clear of denormal numbers, which are slow.
+        weights *= np.exp(-np.minimum(pull, 10)).astype(np.float32)
 
 
-def _new_network(work: Work, recipe: Recipe, n_whitened: int, rows: Array, seed: int) -> Model:
-    inputs, *later = work.sizes(recipe)
+def _start_on_single_columns(
+    weights: Array, biases: Array, groups: Array, random: np.random.Generator
+) -> None:
+    """As a tree's split does, each unit then reads one column, until others prove useful."""
+    own = groups == np.resize(random.permutation(np.unique(groups)), len(weights))[:, None]
+    weights *= own * np.sqrt(len(groups) / own.sum(axis=1, keepdims=True))
+    biases[...] = random.normal(0, BIAS_START, len(biases))
+
+
+def _new_network(work: Work, recipe: Recipe, groups: Array, rows: Array, seed: int) -> Model:
+    n_dense, later = len(groups), work.sizes(recipe)[1:]
+    inputs = n_dense + work.sparse_widths[recipe.sparse]
     shape = Architecture.checked(
-        [n_whitened + inputs, *later], recipe.activation, recipe.dropout, work.targets.output, "float32"
+        [inputs, *later], recipe.activation, recipe.dropout, work.targets.output, "float32"
     )
-    if recipe.input_dropout:
-        layers = [Dropout(recipe.input_dropout), *shape.layers]
-        shape = Architecture.of_layers(shape.inputs, layers, shape.output, shape.dtype)
     model, random = Model(shape, seed, threads=1), np.random.default_rng(seed)
-    n_dense = n_whitened + work.widths[recipe.bins]
     # He's start, but embeddings start at zero, so that a level which these rows lack has no effect.
     for place, weights in enumerate([model.weights[0][:, :n_dense], *model.weights[1:]], 1):
         gain = LAST_LAYER_START**2 if place == len(later) else 2
         weights[...] = random.standard_normal(weights.shape, np.float32) * (gain / weights.shape[1]) ** 0.5
     sample = work.inputs(rows[:: 1 + len(rows) // 1000], recipe.whitened).dense[:, :n_dense]
     model.weights[0] *= recipe.start / math.sqrt(float(np.square(sample).mean()) or 1.0)
+    if recipe.weight_lasso:
+        _start_on_single_columns(model.weights[0][:, :n_dense], model.biases[0], groups, random)
     model.biases[-1][...] = work.targets.constant_logits(rows)
     return model
 
@@ -138,7 +149,7 @@ def train_member(
     whitening = work.whitening[: None if recipe.whitened else 0, : None if recipe.whitened else 0]
     n_dense, n_sparse = len(whitening) + work.widths[recipe.bins], work.sparse_widths[recipe.sparse]
     groups = np.concatenate([work.groups[: len(whitening)], work.groups])[:n_dense]
-    model = _new_network(work, recipe, len(whitening), rows, seed)
+    model = _new_network(work, recipe, groups, rows, seed)
 
     per_epoch = -(-len(rows) // BATCH)
     batch = -(-len(rows) // per_epoch)  # so that no last batch is tiny
@@ -158,11 +169,7 @@ def train_member(
         nonlocal count
         np.add(total, model.engine.parameters, out=total)
         count += 1
-        if recipe.input_lasso or recipe.column_lasso:
-            pull = penalty * float(rates.sum())
-            _shrink(
-                model.weights[0][:, :n_dense], groups, pull * recipe.input_lasso, pull * recipe.column_lasso
-            )
+        _shrink(model.weights[0][:, :n_dense], groups, recipe, penalty * float(rates.sum()))
         progress = max(trainer.steps / steps, (time.perf_counter() - start) / seconds, work.abandoned)
         if passed := sum(share <= progress for share in CHECKPOINTS) - len(checkpoints):
             checkpoints.extend([_folded(model, np.divide(total, count, out=total), whitening)] * passed)

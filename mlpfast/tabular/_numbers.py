@@ -11,10 +11,13 @@ NOTATIONS = ("", *DECIMAL_MARKS, *CLOCKS)
 MOST_UNITS = 4  # a column with more different endings holds codes or addresses
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_SYMBOLS = "$¢-¥₠-₿"
+# Only these may stand before a number, since "SKU 12" is a code.
+_CURRENCY_NAMES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|SGD|HKD|KRW|Rs|kr|Fr"
 _AMOUNT = re.compile(
-    r"(?P<sign>[-+]?)(?P<before>[A-Z]{0,2}[$¢-¥₠-₿]|[A-Z]{3} |(?:Rs|kr|Fr)\.? |) ?(?P<inner>[-+]?)"
+    rf"(?P<sign>[-+]?)(?P<before>[A-Z]{{0,2}}[{_SYMBOLS}]|(?:{_CURRENCY_NAMES})\.?|) ?(?P<inner>[-+]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'\u2019 ]*\d)?(?:[eE][-+]?\d+)?)(?P<last>-?)"
-    r"(?P<after> ?(?:[%‰°$¢-¥₠-₿\"']|[^\W\d_])(?:[^\W\d_]|[/. ]){0,12}[23]?|)"
+    rf"(?P<after> ?(?:[%‰°{_SYMBOLS}\"']|[^\W\d_])(?:[^\W\d_]|/\d*|[. ]){{0,12}}[23]?|)"
 )
 # Groups of three, or of two and then three as in India.
 _GROUPED = {
@@ -25,11 +28,12 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _CLOCK = re.compile(
-    r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?"
+    r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<first>\d+)"
+    r"(?::(?P<second>[0-5]\d)|(?= ?[ap]\.?m))(?::(?P<third>[0-5]\d))?"
     r"(?P<fraction>\.\d+)?(?: ?(?P<half>[ap])\.?m\.?)?(?:Z|[-+]\d\d:\d\d)?",
     re.IGNORECASE,
 )
-_CURRENCY = re.compile(r"[$¢-¥₠-₿]")
+_CURRENCY = re.compile(f"[{_SYMBOLS}]")
 
 
 def _plain(text: str) -> float:
@@ -79,7 +83,7 @@ class NumberForm:
     def _seconds(self, text: str) -> float:
         if not (found := _CLOCK.fullmatch(" ".join(text.split()))):
             raise ValueError(text)
-        first, second = int(found["first"]), int(found["second"])
+        first, second = int(found["first"]), int(found["second"] or 0)
         if found["half"]:
             first = first % 12 + 12 * (found["half"] in "pP")
         seconds = first * 60 + second

@@ -17,9 +17,9 @@ class Recipe:
     bins: int
     input_lasso: float = 0.0  # pulls each input's weights to zero
     column_lasso: float = 0.0  # pulls all the weights of a column's inputs to zero together
+    weight_lasso: float = 0.0  # pulls each first weight to zero; each unit then starts on one column
     weight_decay: float = 0.2
     dropout: float = 0.0
-    input_dropout: float = 0.0
     activation: str = "relu"
     whitened: bool = False  # it also reads the features with their correlations removed
     sparse: int = 0
@@ -30,19 +30,20 @@ class Recipe:
 
 # The most useful first: a low effort or a short time leaves out the last ones.
 RECIPES = (
-    Recipe((64, 64), FINE, 0.04, 0.1),
+    Recipe((128, 128), COARSE, weight_lasso=0.15, column_lasso=0.03, weight_decay=0.5, dropout=0.1),
     Recipe((), COARSE, 0.02, 0.03),
     Recipe((64, 64), PLAIN, 0.15, whitened=True, length=2),
-    Recipe((128, 128), COARSE, weight_decay=1, start=0.1),
-    Recipe((128, 128, 128), PLAIN, weight_decay=0.05, length=2, rate=0.005, start=1.5),
-    Recipe((64, 64), COARSE, 0.1, 0.2, whitened=True),
-    Recipe((128, 128), COARSE, weight_decay=1, dropout=0.15, input_dropout=0.15),
+    Recipe((64, 64), FINE, 0.04, 0.1),
+    Recipe((64, 64), COARSE, weight_lasso=0.3, dropout=0.2, activation="silu", length=0.7, start=1),
+    Recipe((64, 64), FINE, weight_lasso=0.1, dropout=0.1, length=2, start=1),
     Recipe((64, 64), COARSE, 0.3, weight_decay=0.5, dropout=0.15, activation="silu", length=0.5),
+    Recipe((128, 128, 128), PLAIN, weight_decay=0.05, length=2, rate=0.005, start=1.5),
+    Recipe((64, 128, 128), FINE, weight_lasso=0.05, column_lasso=0.05, length=2, start=1),
 )
 # For a table that has sparse inputs.
 SPARSE_RECIPES = (
-    Recipe((), PLAIN, weight_decay=0.03, sparse=EMBEDDINGS, rate=0.15),
-    Recipe((), PLAIN, weight_decay=2, sparse=PAIRS, rate=0.01),
+    Recipe((), PLAIN, weight_decay=0.03, sparse=EMBEDDINGS, rate=0.15, length=3),
+    Recipe((), PLAIN, weight_decay=5, sparse=PAIRS),
     Recipe((64, 64), PLAIN, weight_decay=2, dropout=0.2, sparse=EMBEDDINGS, rate=0.02),
 )
 NOISE_RECIPE = Recipe((32, 32), PLAIN, 0.05, 0.05, length=0.5)
@@ -56,11 +57,11 @@ def _random_recipe(random: np.random.Generator, has_sparse: bool) -> Recipe:
     return Recipe(
         hidden=(int(random.choice([32, 64, 128, 192])),) * int(random.choice([1, 2, 2, 3])),
         bins=PLAIN if sparse else int(random.integers(3)),
-        input_lasso=between(0.01, 0.3, 0.7),
-        column_lasso=between(0.02, 0.3, 0.5),
+        input_lasso=between(0.01, 0.3, 0.4),
+        weight_lasso=between(0.03, 0.3, 0.6),
+        column_lasso=between(0.02, 0.2, 0.4),
         weight_decay=between(0.03, 2),
         dropout=between(0.05, 0.4, 0.6),
-        input_dropout=between(0.03, 0.3, 0.4 * (not sparse)),
         activation=str(random.choice(["relu", "relu", "silu"])),
         whitened=not sparse and random.random() < 0.3,
         sparse=sparse,

@@ -60,7 +60,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 def test_a_messy_table_is_learnt():
-    model = TabularRegressor(folds=3, random_state=0).fit(*messy(1000))
+    model = TabularRegressor(folds=3, effort=0.3, random_state=0).fit(*messy(1000))
     assert model.score(*messy(500, 1)) > 0.95
     assert model.oof_score_ == pytest.approx(r2_score(messy(1000)[1], model.oof_prediction_))
     assert [model.column_kinds_[name] for name in ("member", "day", "shop")] == ["number", "date", "category"]
@@ -68,7 +68,7 @@ def test_a_messy_table_is_learnt():
 
 def test_uninformative_columns_do_little_harm():
     X, y = make_friedman1(1500, n_features=50, random_state=0)
-    assert TabularRegressor(folds=3, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+    assert TabularRegressor(folds=3, effort=0.2, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
 
 
 def test_probabilities_are_calibrated():

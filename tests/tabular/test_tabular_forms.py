@@ -48,6 +48,7 @@ def fitted(cells, y=N):
         "%a %b %d %H:%M:%S +0000 %Y",
         "%A, %B %d, %Y at %I:%M%p",
         "%Y-%m-%d %H:%M:%S CST",
+        "%Y年%m月%d日 %H:%M",
     ],
 )
 def test_dates(pattern):
@@ -87,6 +88,8 @@ NUMBERS = {
     "swiss": (lambda n: f"{n * 7.5:,.2f}".replace(",", "'"), N * 7.5),
     "time objects": (lambda n: datetime.time(n // 60, n % 60), N * 60),
     "twelve hours": (lambda n: datetime.time(n // 60, n % 60).strftime("%I:%M %p"), N * 60),
+    "whole hours": (lambda n: datetime.time(n % 24).strftime("%I %p"), N % 24 * 3600),
+    "rate": (lambda n: f"{n / 10} L/100km", N / 10),
     "durations": (lambda n: str(datetime.timedelta(minutes=n * 3)), N * 180),
     "race times": (lambda n: str(datetime.timedelta(seconds=n * 3)).removeprefix("0:"), N * 3),
     "one leading zero": (
@@ -111,6 +114,7 @@ def test_numbers(cell, values):
         lambda n: f"{n % 3}.{n % 7 + 1}.{n % 5}",
         lambda n: f"{n % 30 * 1000:05}",
         lambda n: f"c{n}",
+        lambda n: f"SKU {n % 30}",
         lambda n: f"T{2000 + n % 25}",
         lambda n: datetime.date(2020, n % 12 + 1, 1).strftime("%B"),
     ],
