@@ -7,44 +7,42 @@ INLINE uint64_t nonzero_bits(const real *x, int count) {
     uint64_t bits = 0;
     if (count == 64) {
         UNROLL
-        for (int j = 0; j < 64; j += LANES) bits |= vnonzero(vload(x + j)) << j;
+        for (int j = 0; j < 64; j += LANES) bits |= vnonzero_words(vload(x + j)) << j;
     } else {
-        for (int j = 0; j < count; j += LANES) bits |= vnonzero(vload_upto(x + j, count - j)) << j;
+        for (int j = 0; j < count; j += LANES) bits |= vnonzero_words(vload_upto(x + j, count - j)) << j;
     }
     return bits;
 }
 
 /* Swaps the off-diagonal quarters of a 64 x 64 bit matrix, then those of each quarter, and so on. */
-INLINE void transpose_bits(uint64_t words[64]) {
+INLINE void transpose_bits(uint64_t bits[64]) {
     uint64_t low = 0xffffffffu;
     UNROLL
     for (int half = 32; half; half >>= 1, low ^= low << half)
         for (int base = 0; base < 64; base += 2 * half)
             for (int i = base; i < base + half; i++) {
-                const uint64_t differing = ((words[i] >> half) ^ words[i + half]) & low;
-                words[i] ^= differing << half;
-                words[i + half] ^= differing;
+                const uint64_t differing = ((bits[i] >> half) ^ bits[i + half]) & low;
+                bits[i] ^= differing << half;
+                bits[i + half] ^= differing;
             }
 }
 
-/* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(row + i, 64 * block ...), for i < rows. */
-static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p, int row, int rows) {
+/* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(i, 64 * block ...), for a chunk of rows. */
+static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p) {
     const mlp_matrix a = p->a;
-    const int k = p->k;
+    const int rows = p->m, k = p->k;
     if (!p->a_transposed) {
         for (int i = 0; i < rows; i++)
             for (int from = 0; from < k; from += 64)
-                nonzero[from / 64 * MLP_CHUNK_ROWS + i] =
-                    nonzero_bits(at(a, row + i, from), mlp_min(64, k - from));
+                nonzero[from / 64 * MLP_CHUNK_ROWS + i] = nonzero_bits(at(a, i, from), mlp_min(64, k - from));
         return;
     }
     for (int from = 0; from < k; from += 64)
         for (int i = 0; i < rows; i += 64) {
-            uint64_t *words = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
+            uint64_t *bits = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
             for (int step = 0; step < 64; step++)
-                words[step] =
-                    from + step < k ? nonzero_bits(at(a, from + step, row + i), mlp_min(64, rows - i)) : 0;
-            transpose_bits(words);
+                bits[step] = from + step < k ? nonzero_bits(at(a, from + step, i), mlp_min(64, rows - i)) : 0;
+            transpose_bits(bits);
         }
 }
 
@@ -57,4 +55,8 @@ static float sampled_density(mlp_matrix a, int rows, int columns) {
         found += __builtin_popcountll(nonzero_bits(at(a, (ptrdiff_t)rows * s / samples, column), run));
     }
     return samples ? (float)found / (float)(samples * run) : 1;
+}
+
+INLINE float density_of_a(const mlp_gemm *p) {
+    return p->a_transposed ? sampled_density(p->a, p->k, p->m) : sampled_density(p->a, p->m, p->k);
 }

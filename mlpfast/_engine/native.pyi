@@ -7,6 +7,7 @@ from .._checks import Array
 
 MODULE_PATH: str
 ISAS: dict[str, int]
+PRECISIONS: dict[str, int]
 BACKENDS: dict[str, int]
 OUTPUT_FUNCTIONS: dict[str, int]
 ACTIVATIONS: dict[str, int]
@@ -20,12 +21,15 @@ JACOBIAN: int
 class NotFinite(ArithmeticError): ...
 
 def isa_supported(isa: str) -> bool: ...
+def has_dot_products(isa: str, precision: str) -> bool: ...
 def set_cores(cores: int) -> None: ...
 def open_blas(path: bytes) -> tuple[str, str]:
     """The library's version and the kernel that it chose."""
 
 def run_multiply_adds(isa: str, iterations: int) -> float: ...
 def shuffle(items: Array, seed: int, draw: int) -> None: ...
+def is_plain_batch(given: object, columns: int) -> bool:
+    """Whether it is an ndarray (rows, columns) of the commonest kinds."""
 
 class InputMatrix:
     @staticmethod
@@ -43,13 +47,23 @@ class Network:
     scalings: tuple[Any, Any]
     uses_blas: bool
     def __init__(
-        self, ops: Sequence[Any], output: str, dtype: np.dtype[Any], isa: str, backend: str, threads: int
+        self,
+        ops: Sequence[Any],
+        output: str,
+        dtype: np.dtype[Any],
+        isa: str,
+        dot_products: bool,
+        backend: str,
+        threads: int,
     ) -> None: ...
     def zeros(self) -> Array:
         """A buffer laid out like the parameters."""
 
     def views(self, buffer: Array, kind: str = "dense") -> tuple[list[Array], list[Array]]:
         """The (outputs, inputs) weights and the biases in such a buffer, or the norms' gains and biases."""
+
+    def freeze(self, narrow: list[Any]) -> None:
+        """Refuse all changes from now on. `narrow` has each dense op's `NarrowWeights`, or None."""
 
     def entry_point(self) -> int:
         """The address of a C function that predicts for as long as this network lives."""
@@ -92,6 +106,10 @@ class Optimizer:
     ) -> None:
         """`settings` are the fields of `mlp_optimizer` in mlp.h."""
 
+    @staticmethod
+    def sink(network: Network, gradient: Array) -> Optimizer:
+        """It stores the gradient and takes no step."""
+
     def apply(self, gradient: Array, rate: float) -> bool:
         """False, with no change, if the step could overflow."""
 
@@ -103,6 +121,7 @@ class Workspace:
         batch: int,
         moments: int = 2,
         lazy: bool = False,
+        bfloat16: bool = False,
         input_gradient: bool = False,
     ) -> None: ...
     def copy(self, to: Array, source: Array) -> None:
@@ -125,3 +144,22 @@ class Workspace:
         input_gradient: Array | None = None,
     ) -> bool:
         """Adds to `optimizer.steps`. False if it stopped at a batch whose loss is not finite."""
+
+class Stream:
+    def __init__(
+        self,
+        model: Any,
+        settings: tuple[object, ...],
+        workspace: Workspace,
+        optimizer: Optimizer,
+        data: Dataset,
+        rates: Array,
+        batch: int,
+        most_rows: int,
+        shuffles: bool,
+        limits: tuple[float, float],
+    ) -> None:
+        """`limits` are on the scaled inputs and targets; 0 for none."""
+
+    def try_epoch(self, settings: tuple[object, ...], X: object, y: object) -> bool:
+        """Trains on the chunk and records that in the model's state and history, or changes nothing."""

@@ -32,12 +32,17 @@ class FitConfig:
     loss: Loss | None
     label_smoothing: float
     shuffle: bool
+    precision: str | None = None
     epochs: int | None = 1
     schedule: Schedule | None = None
     patience: int | None = None
     callback: Callable[[], object] | None = None
     progress: bool | str = False
-    streams: bool = False
+    stream_settings: tuple[object, ...] | None = None  # for `partial_fit`: its settings as they were given
+
+    @property
+    def streams(self) -> bool:
+        return self.stream_settings is not None
 
     def __post_init__(self) -> None:
         self.epochs = None if self.epochs is None else _checks.whole("epochs", self.epochs, 0, 10**12)
@@ -139,6 +144,8 @@ def _train(
         trainer.train(epochs, hooks, best)
     if best:
         model.best_epoch = earlier + best.epoch + 1
+    if config.stream_settings and not validation:
+        model.stream = trainer.stream(config.stream_settings, hooks, config.batch_size, config.shuffle)
 
 
 def fit(
@@ -148,8 +155,16 @@ def fit(
         raise ValueError(
             "patience watches the validation loss: pass validation=(X, y) or a fraction such as 0.1"
         )
+    if config.precision is not None:
+        dtype = model.architecture.dtype.name
+        _checks.choice(
+            f"precision, for a {dtype} network,",
+            config.precision,
+            [dtype, *["bfloat16"] * (dtype == "float32")],
+        )
     objective = Objective.checked(model, config.loss, config.label_smoothing)
     with model.writing():
+        model.stream = None
         data, held_out, schema = _data.prepare_data(
             model.architecture,
             model.schema,
@@ -178,9 +193,10 @@ def fit(
             if config.epochs == 0:
                 before.restore()
                 return
-            _train(
-                model, Trainer(model, data, objective, config.batch_size, before), held_out, objective, config
+            trainer = Trainer(
+                model, data, objective, config.batch_size, before, config.precision == "bfloat16"
             )
+            _train(model, trainer, held_out, objective, config)
         except KeyboardInterrupt:
             # It keeps the steps taken so far, unless they overflowed.
             buffers = model.engine.parameters, *model.train_state.moments

@@ -10,7 +10,7 @@ from .. import _engine
 from .._checks import Array, choice, fraction, mismatch
 from .._data import Dataset, Inputs, dense_matrix, real_array
 from .._model import Model
-from .._settings import Huber, Loss, LossFunction, Quantile
+from .._settings import Cosine, Huber, Loss, LossFunction, Quantile
 from .failures import require_finite_losses
 
 # The first of each is the default.
@@ -38,7 +38,7 @@ class Objective:
         """The mean over rows and, but for softmax, over outputs."""
         output = model.architecture.output
         outputs = model.architecture.outputs
-        if callable(loss) and not isinstance(loss, type):
+        if callable(loss) and not isinstance(loss, type | Cosine):
             if fraction("label_smoothing", smoothing):
                 raise ValueError(mismatch("label_smoothing, with a loss function,", "0", smoothing))
             return cls(loss, 0, 1, 1)
@@ -90,7 +90,7 @@ class Objective:
         return _engine.Dataset(x.matrix, dense_matrix(derivative), weights, "given_gradient", None, self)
 
 
-def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array) -> Array:
+def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array | range) -> Array:
     """What the user computed for those rows. A single column may come flat."""
     values = real_array(name, given)
     if values.shape != shape and (shape[1] > 1 or values.shape != shape[:1]):
@@ -114,7 +114,7 @@ class FullBatch:
             _engine.Workspace(model.engine, data.x.matrix, len(data)),
         )
         self.gradient = model.engine.zeros()  # laid out like the parameters
-        self._sink = _engine.Optimizer(model.engine, "gradient", gradient=self.gradient)
+        self._sink = _engine.Optimizer.sink(model.engine, self.gradient)
 
     def compute(self) -> float:
         """Fill `gradient` and return the loss."""
