@@ -9,5 +9,6 @@ with needs_extra("tabular"):
     require_recent_sklearn(sklearn.__version__)
 
 from ._estimators import TabularClassifier, TabularRegressor
+from ._explanations import Explanation
 
-__all__ = ["TabularClassifier", "TabularRegressor"]
+__all__ = ["Explanation", "TabularClassifier", "TabularRegressor"]

@@ -18,6 +18,7 @@ from .._engine import default_threads
 from ._blending import MOST_PARTS, Choice, choose
 from ._columns import Column
 from ._encoder import FEATURE_SIZE, TableEncoder, fit_table_encoder
+from ._explanations import Explainer
 from ._fitted import MOST_OUTPUTS_PER_BLOCK, Blend, Ensemble, Noise
 from ._member import Parameters, Work, train_member
 from ._recipes import NOISE_RECIPE, Recipe, rounds
@@ -31,6 +32,7 @@ TRAINING_SHARE = 0.85  # of the time left; the rest is for blending
 REFITS = 4  # members of each recipe, where the splits leave rows that none has trained on
 ROWS_PER_BLOCK = 2048
 MOST_RATIOS = 20_000
+IMPORTANCE_OUTPUTS = 2000  # rows times outputs that are explained
 
 
 @dataclass
@@ -87,6 +89,8 @@ def _encoded(
         whitening = (axes / np.sqrt(variances + LEAST_VARIANCE)) @ axes.T
         for block in blocks:
             matrix[block, :count] = matrix[block, features] @ whitening
+        sums = sum(matrix[block, count:].sum(axis=0, dtype=np.float64) for block in blocks)
+        encoder.input_means = np.asarray(sums) / len(targets.rows)
         widths = encoder.widths, encoder.sparse_widths
         yield Work(
             matrix,
@@ -182,12 +186,16 @@ def _search(
 
 def _fit_blend(
     work: Work, batches: Iterable[Sequence[Recipe]], budget: Budget, deadline: float
-) -> tuple[Blend, Array]:
-    """Splits in time leave the latest rows untrained on, so the chosen recipes then train again on all."""
+) -> tuple[Blend, Array, Iterator[Blend]]:
+    """The blend, its out-of-fold outputs, and the part of it that each split trained.
+
+    Splits in time leave the latest rows untrained on, so the chosen recipes then train again on all.
+    """
     rows = work.targets.rows
     refits = not work.splits.trains_on_all(rows)
     candidates, choice, out_of_fold = _search(work, batches, budget, _sooner(deadline, 0.5 if refits else 1))
     chosen = [(each, share) for each, share in zip(candidates, choice.shares, strict=True) if share]
+    by_split = _by_split(work, [each for each, _ in chosen], choice)
     if refits:
         whole = replace(work, splits=Splits([rows] * REFITS, [rows[:1]] * REFITS, work.splits.parts))
         recipes = list(dict.fromkeys(each.recipe for each, _ in sorted(chosen, key=lambda pair: -pair[1])))
@@ -195,7 +203,26 @@ def _fit_blend(
         chosen = [(again.get((each.recipe, each.checkpoint), each), share) for each, share in chosen]
     members = [work.member(each.recipe, own) for each, _ in chosen for own in each.parameters]
     shares = np.array([share / len(each.parameters) for each, share in chosen for _ in each.parameters])
-    return Blend(members, shares, choice.calibration), out_of_fold
+    return Blend(members, shares, choice.calibration), out_of_fold, by_split
+
+
+def _by_split(work: Work, chosen: list[Candidate], choice: Choice) -> Iterator[Blend]:
+    for split in range(len(work.splits)):
+        members = [work.member(each.recipe, each.parameters[split]) for each in chosen]
+        yield Blend(members, choice.shares[choice.shares > 0], choice.calibration)
+
+
+def _importances(encoder: TableEncoder, work: Work, by_split: Iterable[Blend]) -> Array:
+    """Each column's share of the fall in the held-out loss that comes of knowing the row."""
+    targets, gains = work.targets, np.zeros(len(encoder.columns))
+    count = max(2, IMPORTANCE_OUTPUTS // (targets.n_outputs * len(work.splits)))
+    for held, blend in zip(work.splits.held, by_split, strict=True):
+        rows = held[:: -(-len(held) // count)]
+        explainer, inputs = Explainer(encoder, blend), work.inputs(rows)
+        halfway = (explainer.base + blend.predict(inputs)) / 2
+        slopes = targets.errors(halfway, rows) * targets.error_weights(halfway, rows)[:, None]
+        gains -= np.einsum("rco,ro->c", explainer(inputs), slopes)
+    return np.asarray(gains.clip(0) / (gains.clip(0).sum() or 1))
 
 
 def _sooner(deadline: float, share: float) -> float:
@@ -215,7 +242,7 @@ def _fit_noise(work: Work, predicted: Array, budget: Budget, deadline: float) ->
     sizes = np.minimum(np.nan_to_num(abs(errors)), np.quantile(abs(errors[rows]), 0.995, method="lower"))
     unit = float(sizes[rows].mean()) or 1.0
     targets = Targets(sizes / unit + 0.01, 0, work.targets.weights, rows, "poisson")
-    blend, expected = _fit_blend(
+    blend, expected, _ = _fit_blend(
         replace(work, targets=targets, splits=Splits.of_folds(parts)), [[NOISE_RECIPE]], budget, deadline
     )
     count = min(len(rows), MOST_RATIOS)
@@ -233,7 +260,7 @@ def fit_ensemble(
     encoder = fit_table_encoder(columns, targets.rows, budget.random)
     with _encoded(encoder, columns, targets, splits, min(budget.effort, 1)) as work:
         batches = rounds(budget.effort, encoder.sparse_widths[-1] > 0, budget.random)
-        blend, out_of_fold = _fit_blend(
+        blend, out_of_fold, by_split = _fit_blend(
             work, batches, budget, _sooner(deadline, 1 if targets.n_classes else 0.9)
         )
         noise = (
@@ -241,4 +268,5 @@ def fit_ensemble(
             if targets.n_classes
             else _fit_noise(work, out_of_fold[:, 0], replace(budget, progress=False), deadline)
         )
-    return Ensemble(encoder, blend, noise), out_of_fold
+        importances = _importances(encoder, work, by_split)
+    return Ensemble(encoder, blend, noise, importances), out_of_fold

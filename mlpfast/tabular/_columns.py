@@ -27,6 +27,12 @@ class Column:
     def texts(self, rows: Array | slice) -> list[str]:
         return list(map(as_text, self.cells[rows].tolist()))
 
+    def plain_cells(self) -> Array:
+        """Numbers as they are, and all else as objects."""
+        if self.cells.dtype.kind in "iuf":
+            return self.cells
+        return np.array(self.texts(slice(None)), object)
+
     def form(self, rows: Array) -> Form | None:
         """None for a category. An empty column is one, whatever its type, so it takes any value later."""
         cells = self.cells

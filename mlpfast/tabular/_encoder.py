@@ -77,6 +77,10 @@ class TableEncoder:
     n_coarse: int
     paired_columns: Array  # (pairs, 2)
     pair_keys: Array  # sorted; one for each pair of levels that has an input
+    input_means: Array = field(init=False)  # of the dense inputs: the row from which explanations start
+
+    def __post_init__(self) -> None:
+        self.input_means = np.zeros(self.widths[-1])
 
     @property
     def widths(self) -> tuple[int, int, int]:
@@ -97,6 +101,21 @@ class TableEncoder:
         levels = np.repeat(np.arange(len(self.columns)), [encoder.n_indicators for encoder in self.columns])
         groups = np.concatenate([np.arange(n_features), self.flagged, n_features + levels, self.bin_features])
         return groups if len(groups) else np.zeros(1, np.int64)
+
+    def input_columns(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """(dense inputs, columns) and (sparse inputs, columns): each column's share in each input."""
+        places = np.arange(len(self.columns))
+
+        def shares(owners: Array) -> sparse.csr_array:
+            return indicator_matrix(np.arange(len(owners)), owners, (len(owners), len(places)))
+
+        features = np.repeat(places, [encoder.n_features for encoder in self.columns])
+        embedded = np.repeat(places, [encoder.n_embedded for encoder in self.columns])
+        first, second = self.paired_columns[self.pair_keys >> 2 * LEVEL_BITS].T
+        pairs = (shares(first) + shares(second)) / 2
+        return shares(np.append(features, places)[self.groups()]), sparse.vstack(
+            [shares(embedded), pairs], "csr"
+        )
 
     def blocks(
         self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK

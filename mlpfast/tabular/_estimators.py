@@ -15,8 +15,9 @@ from .._checks import Array
 from .._io import Entries, FilePath
 from .._training import shows_progress
 from ._bagging import Budget, fit_ensemble
-from ._columns import match_columns, read_columns
+from ._columns import Column, match_columns, read_columns
 from ._encoder import Inputs
+from ._explanations import Explainer, Explanation
 from ._fitted import Ensemble
 from ._scores import classification_scores, regression_scores
 from ._settings import settings_from_entry, settings_to_entry
@@ -114,10 +115,34 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             )
         return self
 
-    def _map(self, X: Any, function: Callable[[Inputs], Array], width: int) -> Array:
-        """The function's results for X's encoded rows, a block at a time."""
-        columns = match_columns(read_columns(X), list(self.column_kinds_), type(self).__name__)
-        results = np.empty((len(columns[0].cells), width))
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of what the model gains on held-out rows. They sum to 1, or are all 0."""
+        check_is_fitted(self)
+        if self._ensemble.importances is None:
+            raise AttributeError("a model from release 0.1.0 has no feature_importances_; fit again")
+        return self._ensemble.importances.copy()
+
+    def explain(self, X: Any) -> Explanation:
+        """Each column's contribution to each row's predicted value, or to each class's probability."""
+        check_is_fitted(self)
+        explainer, columns = Explainer(self._ensemble.encoder, self._ensemble.blend), self._columns(X)
+        values = self._map(columns, explainer, len(columns), len(explainer.base))
+        cells = np.stack([column.plain_cells() for column in columns], axis=1)
+        names = [str(name) for name in self.columns_]
+        return Explanation(
+            *self._in_target_units(values, np.tile(explainer.base, (len(values), 1))), cells, names
+        )
+
+    def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
+        return values, base
+
+    def _columns(self, X: Any) -> list[Column]:
+        return match_columns(read_columns(X), list(self.column_kinds_), type(self).__name__)
+
+    def _map(self, columns: list[Column], function: Callable[[Inputs], Array], *shape: int) -> Array:
+        """The function's results for the encoded rows, a block at a time."""
+        results = np.empty((len(columns[0].cells), *shape))
         for rows, inputs in self._ensemble.blocks(columns):
             results[rows] = function(inputs)
         return results
@@ -250,7 +275,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
         check_is_fitted(self)
-        return self._map(X, self._ensemble.blend.predict, len(self.classes_))
+        return self._map(self._columns(X), self._ensemble.blend.predict, len(self.classes_))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Labels and, with `return_std`, the members' standard deviation in the probability of each."""
@@ -263,7 +288,7 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
                 np.hstack([best, np.take_along_axis(blend.spread(inputs), best, 1)]) if return_std else best
             )
 
-        found = self._map(X, likeliest, 2)
+        found = self._map(self._columns(X), likeliest, 2)
         labels = self.classes_[found[:, 0].astype(int)]
         return (labels, found[:, 1]) if return_std else labels
 
@@ -318,6 +343,13 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     def _unscaled(self, values: Array) -> Array:
         return np.asarray(np.maximum(values * self._deviation + self._mean, self._floor))
 
+    def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
+        """Where a prediction is raised to 0, its contributions shrink to match."""
+        values, base = values[..., 0] * self._deviation, base[:, 0] * self._deviation + self._mean
+        raised = np.maximum(self._floor - base - values.sum(axis=1), 0)
+        sizes = abs(values) + 1e-300
+        return values + raised[:, None] * (sizes / sizes.sum(axis=1, keepdims=True)), base
+
     def _score_out_of_fold(self, outputs: Array, y: Array, rows: Array, weights: Array | None) -> None:
         self.oof_prediction_ = self._unscaled(outputs[:, 0].astype(np.float64))
         self.oof_scores_ = regression_scores(read_numbers(y)[rows], self.oof_prediction_[rows], weights)
@@ -336,8 +368,10 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         check_is_fitted(self)
         blend = self._ensemble.blend
         if not return_std:
-            return self._unscaled(self._map(X, blend.predict, 1)[:, 0])
-        values, spread = self._map(X, lambda x: np.hstack([blend.predict(x), blend.spread(x)]), 2).T
+            return self._unscaled(self._map(self._columns(X), blend.predict, 1)[:, 0])
+        values, spread = self._map(
+            self._columns(X), lambda x: np.hstack([blend.predict(x), blend.spread(x)]), 2
+        ).T
         return self._unscaled(values), spread * self._deviation
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
@@ -350,5 +384,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
                 "this model has no intervals: it is from release 0.1.0, or held out too few rows; fit again"
             )
         bounds = noise.bounds(coverage)
-        low, high = self._map(X, lambda x: blend.predict(x) + noise.size.predict(x) * bounds, 2).T
+        low, high = self._map(
+            self._columns(X), lambda x: blend.predict(x) + noise.size.predict(x) * bounds, 2
+        ).T
         return self._unscaled(low), self._unscaled(high)

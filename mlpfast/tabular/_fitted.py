@@ -55,9 +55,12 @@ class Blend:
     shares: Array  # of each member; they sum to 1
     calibration: Calibration
 
-    def predict(self, inputs: Inputs) -> Array:
+    def uncalibrated(self, inputs: Inputs) -> Array:
         pairs = zip(self.shares, self.members, strict=True)
-        return self.calibration(np.asarray(sum(share * member.outputs(inputs) for share, member in pairs)))
+        return np.asarray(sum(share * member.outputs(inputs) for share, member in pairs))
+
+    def predict(self, inputs: Inputs) -> Array:
+        return self.calibration(self.uncalibrated(inputs))
 
     def spread(self, inputs: Inputs) -> Array:
         """The members' standard deviation."""
@@ -87,6 +90,7 @@ class Ensemble:
     encoder: TableEncoder
     blend: Blend
     noise: Noise | None = None
+    importances: Array | None = None  # of each column
 
     def blocks(self, columns: list[Column]) -> Iterator[tuple[slice, Inputs]]:
         return self.encoder.blocks(columns, MOST_OUTPUTS_PER_BLOCK // len(self.blend.calibration.offsets))

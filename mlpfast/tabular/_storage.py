@@ -48,11 +48,13 @@ def ensemble_to_state(ensemble: Ensemble) -> State:
         "coarse_bins": encoder.n_coarse,
         "noise": None,
     }
-    for name in ("scalings", "flagged", "bin_features", "bins", "paired_columns", "pair_keys"):
+    for name in ("scalings", "flagged", "bin_features", "bins", "paired_columns", "pair_keys", "input_means"):
         arrays[name] = getattr(encoder, name)
     for place, column in enumerate(encoder.columns):
         if column.level_features.size:
             arrays[f"columns.{place}.features"] = column.level_features
+    if ensemble.importances is not None:
+        arrays["importances"] = ensemble.importances
     if ensemble.noise:
         header["noise"], own = _blend_to_state(ensemble.noise.size)
         arrays |= _prefixed("noise.", own | {"ratios": ensemble.noise.ratios})
@@ -133,7 +135,11 @@ def _encoder(header: Entries, tensors: Entries) -> TableEncoder:
     ]
     _require(np.isin(pairs, categories).all() and bool(len(pairs)) == bool(len(keys)), "a pair has no levels")
     _require((keys[:-1] < keys[1:]).all(), "the pairs are not in order")
-    return TableEncoder(columns, scalings, flagged, binned, bins, coarse, pairs, keys)
+    _require(((keys >= 0) & (keys >> 2 * LEVEL_BITS < len(pairs))).all(), "a pair has no columns")
+    encoder = TableEncoder(columns, scalings, flagged, binned, bins, coarse, pairs, keys)
+    if "input_means" in tensors:
+        encoder.input_means = tensors.take_finite("input_means", np.float64, encoder.widths[-1])
+    return encoder
 
 
 def _blend(
@@ -179,4 +185,7 @@ def ensemble_from_state(version: int, header: Entries, tensors: Entries, n_class
                     arrays.take_finite("ratios", np.float64, None),
                 )
             _require((np.diff(noise.ratios) >= 0).all(), "the ratios are not in order")
-    return Ensemble(encoder, blend, noise)
+        importances = None
+        if "importances" in tensors:
+            importances = tensors.take_finite("importances", np.float64, len(encoder.columns))
+    return Ensemble(encoder, blend, noise, importances)

@@ -68,7 +68,10 @@ def test_a_messy_table_is_learnt():
 
 def test_uninformative_columns_do_little_harm():
     X, y = make_friedman1(1500, n_features=50, random_state=0)
-    assert TabularRegressor(folds=3, effort=0.2, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+    assert (
+        TabularRegressor(folds=3, effort=0.2, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:])
+        > 0.9
+    )
 
 
 def test_probabilities_are_calibrated():
