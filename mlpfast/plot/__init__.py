@@ -11,5 +11,16 @@ with needs_extra("plot"):
 
 from ._neurons import explanation, parameter_shares, templates
 from ._results import confusion_matrix, learning_curves, mistakes
+from ._tables import calibration, importances, reasons
 
-__all__ = ["confusion_matrix", "explanation", "learning_curves", "mistakes", "parameter_shares", "templates"]
+__all__ = [
+    "calibration",
+    "confusion_matrix",
+    "explanation",
+    "importances",
+    "learning_curves",
+    "mistakes",
+    "parameter_shares",
+    "reasons",
+    "templates",
+]

@@ -3,7 +3,10 @@
 import math
 import reprlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -55,6 +58,12 @@ class Column:
         if cells.dtype.kind in "mM":
             raise self._changed(form, f"is {cells.dtype}")
         texts = self.texts(rows)
+        if not is_date and form != NumberForm():  # a real 1.25 is no text, whatever mark the texts have
+            typed = np.array([isinstance(cell, Real | Decimal) for cell in cells.tolist()], bool)
+            if typed.any():
+                values = np.zeros(len(cells))
+                values[typed], values[~typed] = cells[typed], replace(self, cells=cells).values(form, ~typed)
+                return values
         parsed = {text: self._parse(form, text) for text in dict.fromkeys(texts)}
         return np.array([parsed[text] for text in texts], np.float64)
 
@@ -103,6 +112,21 @@ def read_columns(X: Any) -> list[Column]:
     if count > 1:
         raise ValueError(f"X has {count} columns named {name!r}; give each its own name")
     return columns
+
+
+def read_records(records: list[Any], names: list[str | int]) -> list[Column]:
+    """The named columns of a list of dicts. Other keys are ignored."""
+    for place, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise TypeError(f"record {place} must be a dict like the first, got {type(record).__name__}")
+        if missing := [name for name in names if name not in record]:
+            raise ValueError(f"record {place} lacks the keys {reprlib.repr(missing)}; give None for a gap")
+        for name in (name for name in names if isinstance(record[name], list | dict | np.ndarray)):
+            raise TypeError(
+                f"record {place} has several values for {name!r}; pass a list of records or a DataFrame"
+            )
+    cells = (np.fromiter((record[name] for record in records), object) for name in names)
+    return [Column(name, _without_periods(own)) for name, own in zip(names, cells, strict=True)]
 
 
 def match_columns(columns: list[Column], names: list[str | int], estimator: str) -> list[Column]:

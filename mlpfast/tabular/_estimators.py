@@ -15,7 +15,7 @@ from .._checks import Array
 from .._io import Entries, FilePath
 from .._training import shows_progress
 from ._bagging import Budget, fit_ensemble
-from ._columns import Column, match_columns, read_columns
+from ._columns import Column, match_columns, read_columns, read_records
 from ._encoder import Inputs
 from ._explanations import Explainer, Explanation
 from ._fitted import Ensemble
@@ -32,6 +32,11 @@ def _counted(weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
     if len(rows) < 2:
         raise ValueError(f"fit needs 2 or more rows whose weight is not zero, got {len(rows)} sample(s)")
     return rows, None if weights is None or np.ptp(weights[rows]) == 0 else _data.with_mean_one(weights, rows)
+
+
+def _for(X: Any, results: Array) -> Any:
+    """One record gives one result."""
+    return results[0] if isinstance(X, Mapping) else results
 
 
 class _Tabular(BaseEstimator):  # type: ignore[misc]
@@ -130,14 +135,16 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         values = self._map(columns, explainer, len(columns), len(explainer.base))
         cells = np.stack([column.plain_cells() for column in columns], axis=1)
         names = [str(name) for name in self.columns_]
-        return Explanation(
-            *self._in_target_units(values, np.tile(explainer.base, (len(values), 1))), cells, names
-        )
+        values, base = self._in_target_units(values, np.tile(explainer.base, (len(values), 1)))
+        return Explanation(_for(X, values), _for(X, base), _for(X, cells), names)
 
     def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
         return values, base
 
     def _columns(self, X: Any) -> list[Column]:
+        records = [X] if isinstance(X, Mapping) else X
+        if isinstance(records, list) and (not records or isinstance(records[0], Mapping)):
+            return read_records(records, list(self.columns_))
         return match_columns(read_columns(X), list(self.column_kinds_), type(self).__name__)
 
     def _map(self, columns: list[Column], function: Callable[[Inputs], Array], *shape: int) -> Array:
@@ -275,7 +282,9 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
         check_is_fitted(self)
-        return self._map(self._columns(X), self._ensemble.blend.predict, len(self.classes_))
+        return np.asarray(
+            _for(X, self._map(self._columns(X), self._ensemble.blend.predict, len(self.classes_)))
+        )
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Labels and, with `return_std`, the members' standard deviation in the probability of each."""
@@ -289,8 +298,8 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
             )
 
         found = self._map(self._columns(X), likeliest, 2)
-        labels = self.classes_[found[:, 0].astype(int)]
-        return (labels, found[:, 1]) if return_std else labels
+        labels = _for(X, self.classes_[found[:, 0].astype(int)])
+        return (labels, _for(X, found[:, 1])) if return_std else labels
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
@@ -368,11 +377,11 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         check_is_fitted(self)
         blend = self._ensemble.blend
         if not return_std:
-            return self._unscaled(self._map(self._columns(X), blend.predict, 1)[:, 0])
+            return _for(X, self._unscaled(self._map(self._columns(X), blend.predict, 1)[:, 0]))
         values, spread = self._map(
             self._columns(X), lambda x: np.hstack([blend.predict(x), blend.spread(x)]), 2
         ).T
-        return self._unscaled(values), spread * self._deviation
+        return _for(X, self._unscaled(values)), _for(X, spread * self._deviation)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """Conformal (low, high), which hold that share of new targets and are wider where data is noisier."""
@@ -387,4 +396,4 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         low, high = self._map(
             self._columns(X), lambda x: blend.predict(x) + noise.size.predict(x) * bounds, 2
         ).T
-        return self._unscaled(low), self._unscaled(high)
+        return _for(X, self._unscaled(low)), _for(X, self._unscaled(high))

@@ -86,6 +86,21 @@ def test_columns_are_found_by_name(model):
     assert_array_equal(model.predict(X[X.columns[::-1]].assign(extra=1)), model.predict(X))
 
 
+def test_records_predict_as_rows_do(model):
+    records = X.astype(object).where(X.notna(), None).assign(extra=1).to_dict("records")
+    assert_array_equal(model.predict(records), model.predict(X))
+    assert model.predict(records[5]) == pytest.approx(model.predict(X)[5], rel=1e-5)
+    assert np.shape(model.predict_interval(records[0])) == (2,)
+    assert model.explain(records[0]).values.shape == (4,)
+    classifier = TabularClassifier(folds=2, effort=0.03).fit(X, np.where(X["member"], "yes", "no"))
+    assert (classifier.predict(records[0]), classifier.predict_proba(records[0]).shape) == ("yes", (2,))
+    with pytest.raises(TypeError, match="several values for 'amount'"):
+        model.predict(X.to_dict("list"))
+    del records[3]["shop"]
+    with pytest.raises(ValueError, match=r"record 3 lacks the keys \['shop'\]"):
+        model.predict(records)
+
+
 def test_one_row_with_gaps_predicts_as_in_the_table(model):
     alone = [model.predict(through_csv(X[row : row + 1]))[0] for row in (0, 2, 5)]
     assert_allclose(alone, model.predict(X)[[0, 2, 5]], rtol=1e-5)

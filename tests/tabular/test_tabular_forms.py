@@ -152,6 +152,7 @@ def test_a_later_batch_is_read_by_the_form_of_the_fit(tmp_path):
         model.predict([["12/31/2019"]])
     model = fitted([european(f"{n / 4} kg") for n in N])
     assert_array_equal(model.predict([["1,250 kg"]]), model.predict([[1.25]]))
+    assert_allclose(*model.predict([{"odd": 1.125}, {"odd": "1,125 kg"}]))
     with pytest.raises(ValueError, match="'3 lb'"):
         model.predict([["3 lb"]])
 
