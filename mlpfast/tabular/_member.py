@@ -23,7 +23,7 @@ from ._validation import Splits
 BETAS = (0.9, 0.95)
 SCHEDULE = Cosine(warmup=0.03)
 LAST_LAYER_START, BIAS_START = 0.1, 0.3
-BATCH = 128
+BATCH, LEAST_BATCH, LEAST_BATCHES = 128, 16, 5  # a small table gets smaller batches
 EPOCHS, LEAST_EPOCHS, LEAST_STEPS = 30, 4, 600
 SMALL_ROWS = 3_000  # above this, the rows themselves regularise, and the penalties fade
 LARGE_ROWS = 5_000  # above this, the epochs fall
@@ -151,8 +151,9 @@ def train_member(
     groups = np.concatenate([work.groups[: len(whitening)], work.groups])[:n_dense]
     model = _new_network(work, recipe, groups, rows, seed)
 
-    per_epoch = -(-len(rows) // BATCH)
+    per_epoch = max(-(-len(rows) // BATCH), min(LEAST_BATCHES, len(rows) // LEAST_BATCH))
     batch = -(-len(rows) // per_epoch)  # so that no last batch is tiny
+    per_epoch = -(-len(rows) // batch)
     epochs = max(LEAST_EPOCHS, EPOCHS * min(1, LARGE_ROWS / len(rows)) ** 0.7, LEAST_STEPS / per_epoch)
     epochs = math.ceil(epochs * recipe.length * work.length)
     steps, penalty = epochs * per_epoch, min(1, SMALL_ROWS / len(rows)) ** 0.5

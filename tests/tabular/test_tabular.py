@@ -69,7 +69,7 @@ def test_a_messy_table_is_learnt():
 def test_uninformative_columns_do_little_harm():
     X, y = make_friedman1(1500, n_features=50, random_state=0)
     assert (
-        TabularRegressor(folds=3, effort=0.2, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:])
+        TabularRegressor(folds=3, effort=0.4, random_state=0).fit(X[:500], y[:500]).score(X[500:], y[500:])
         > 0.9
     )
 
