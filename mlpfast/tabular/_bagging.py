@@ -18,7 +18,7 @@ from .._engine import default_threads
 from ._blending import MOST_PARTS, Choice, choose
 from ._columns import Column
 from ._encoder import FEATURE_SIZE, TableEncoder, fit_table_encoder
-from ._explanations import Explainer
+from ._explanations import importances
 from ._fitted import MOST_OUTPUTS_PER_BLOCK, Blend, Ensemble, Noise
 from ._member import Parameters, Work, train_member
 from ._recipes import NOISE_RECIPE, Recipe, rounds
@@ -32,7 +32,6 @@ TRAINING_SHARE = 0.85  # of the time left; the rest is for blending
 REFITS = 4  # members of each recipe, where the splits leave rows that none has trained on
 ROWS_PER_BLOCK = 2048
 MOST_RATIOS = 20_000
-IMPORTANCE_OUTPUTS = 2000  # rows times outputs that are explained
 
 
 @dataclass
@@ -212,19 +211,6 @@ def _by_split(work: Work, chosen: list[Candidate], choice: Choice) -> Iterator[B
         yield Blend(members, choice.shares[choice.shares > 0], choice.calibration)
 
 
-def _importances(encoder: TableEncoder, work: Work, by_split: Iterable[Blend]) -> Array:
-    """Each column's share of the fall in the held-out loss that comes of knowing the row."""
-    targets, gains = work.targets, np.zeros(len(encoder.columns))
-    count = max(2, IMPORTANCE_OUTPUTS // (targets.n_outputs * len(work.splits)))
-    for held, blend in zip(work.splits.held, by_split, strict=True):
-        rows = held[:: -(-len(held) // count)]
-        explainer, inputs = Explainer(encoder, blend), work.inputs(rows)
-        halfway = (explainer.base + blend.predict(inputs)) / 2
-        slopes = targets.errors(halfway, rows) * targets.error_weights(halfway, rows)[:, None]
-        gains -= np.einsum("rco,ro->c", explainer(inputs), slopes)
-    return np.asarray(gains.clip(0) / (gains.clip(0).sum() or 1))
-
-
 def _sooner(deadline: float, share: float) -> float:
     now = time.perf_counter()
     return now + share * (deadline - now)
@@ -232,10 +218,8 @@ def _sooner(deadline: float, share: float) -> float:
 
 def _fit_noise(work: Work, predicted: Array, budget: Budget, deadline: float) -> Noise | None:
     """Small networks learn the size of the out-of-fold errors. None if the rows are too few to split."""
-    errors, parts = (
-        work.targets.values - predicted,
-        np.where(work.splits.parts < 0, -1, work.splits.parts % MOST_PARTS),
-    )
+    errors = work.targets.values - predicted
+    parts = np.where(work.splits.parts < 0, -1, work.splits.parts % MOST_PARTS)
     rows = np.flatnonzero(parts >= 0)
     if parts.max() < 1:
         return None
@@ -261,12 +245,10 @@ def fit_ensemble(
     with _encoded(encoder, columns, targets, splits, min(budget.effort, 1)) as work:
         batches = rounds(budget.effort, encoder.sparse_widths[-1] > 0, budget.random)
         blend, out_of_fold, by_split = _fit_blend(
-            work, batches, budget, _sooner(deadline, 1 if targets.n_classes else 0.9)
+            work, batches, budget, _sooner(deadline, 0.95 if targets.n_classes else 0.8)
         )
-        noise = (
-            None
-            if targets.n_classes
-            else _fit_noise(work, out_of_fold[:, 0], replace(budget, progress=False), deadline)
-        )
-        importances = _importances(encoder, work, by_split)
-    return Ensemble(encoder, blend, noise, importances), out_of_fold
+        ensemble = Ensemble(encoder, blend, None, importances(encoder, work, by_split))
+        if not targets.n_classes:
+            quiet = replace(budget, progress=False)
+            ensemble.noise = _fit_noise(work, out_of_fold[:, 0], quiet, _sooner(deadline, 0.7))
+    return ensemble, out_of_fold

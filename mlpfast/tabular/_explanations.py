@@ -1,5 +1,6 @@
 """Each column's contribution to a prediction, by integrated gradients."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,11 @@ from .._model import Model
 from ..layers import Scale
 from ._encoder import Inputs, TableEncoder
 from ._fitted import Blend, Member
+from ._member import Work
 
 PATH_POINTS = 8  # from the average row to the one explained; the members of a recipe share them out
 CELLS_PER_BLOCK = 1 << 21
+IMPORTANCE_OUTPUTS = 2000  # rows times outputs that are explained
 
 
 @dataclass
@@ -124,3 +127,16 @@ class Explainer:
         return np.concatenate(
             [self._contributions(Inputs(inputs.dense[b], inputs.sparse[b])) for b in blocks]
         )
+
+
+def importances(encoder: TableEncoder, work: Work, by_split: Iterable[Blend]) -> Array:
+    """Each column's share of the fall in the held-out loss that comes of knowing the row."""
+    targets, gains = work.targets, np.zeros(len(encoder.columns))
+    count = max(2, IMPORTANCE_OUTPUTS // (targets.n_outputs * len(work.splits)))
+    for held, blend in zip(work.splits.held, by_split, strict=True):
+        rows = held[:: -(-len(held) // count)]
+        explainer, inputs = Explainer(encoder, blend), work.inputs(rows)
+        halfway = (explainer.base + blend.predict(inputs)) / 2
+        slopes = targets.errors(halfway, rows) * targets.error_weights(halfway, rows)[:, None]
+        gains -= np.einsum("rco,ro->c", explainer(inputs), slopes)
+    return np.asarray(gains.clip(0) / (gains.clip(0).sum() or 1))
