@@ -37,7 +37,7 @@ def fit(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", type=int, default=[100_000, 300_000])
+    parser.add_argument("rows", nargs="*", type=int, default=[100_000, 200_000])
     parser.add_argument("--json", type=Path, help="also save the results here")
     arguments = parser.parse_args()
     # A process for each size, since a peak never falls.
