@@ -35,6 +35,7 @@ class NarrowWeights:
     values: Array
     input_scales: Array | None = None
     output_scales: Array | None = None
+    float_products: bool = False  # the layer's inputs are not rounded, on any CPU
 
     @classmethod
     def of(cls, weights: Array, precision: str) -> Self:

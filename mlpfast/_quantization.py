@@ -14,6 +14,8 @@ from ._narrow import NarrowWeights
 from ._parameters import Parameters
 
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
+# With no dot product of int8, the products for each value that is rounded or scaled must be this many to gain.
+LEAST_REUSE = 64
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.
 LIMITS = {"bfloat16": (0.001, 0.01), "int8": (0.005, 0.02)}
@@ -67,7 +69,9 @@ def _checked(model: Model, precision: str, narrow: dict[int, NarrowWeights], x: 
         narrow = {
             layer: weights
             for layer, weights in narrow.items()
-            if shares[layer] >= LEAST_NONZERO_SHARE or shares[layer] * len(weights.values) >= LEAST_PRODUCTS
+            if weights.float_products
+            or shares[layer] >= LEAST_NONZERO_SHARE
+            or shares[layer] * len(weights.values) >= LEAST_PRODUCTS
         }
 
     def attempt(layers: list[int]) -> tuple[float, Model]:
@@ -91,13 +95,20 @@ def _nonzero_shares(model: Model, x: Inputs, rows: Array) -> list[float]:
     ]
 
 
+def _narrow(model: Model, weights: Array, precision: str) -> NarrowWeights:
+    outputs, inputs = weights.shape
+    is_slower = precision == "int8" and inputs * outputs < LEAST_REUSE * (inputs + outputs)
+    is_slower &= not (_engine.uses_dot_products() and _engine.has_dot_products(model.isa, precision))
+    return replace(NarrowWeights.of(weights, precision), float_products=is_slower)
+
+
 def quantized(model: Model, precision: Any, X: Any) -> Model:
     choice("precision", precision, _engine.PRECISIONS)
     if model.precision:
         raise ValueError(f"this network is already quantized to {model.precision}; quantize the original")
     with model.reading():
         narrow = {
-            layer: NarrowWeights.of(weights, precision)
+            layer: _narrow(model, weights, precision)
             for layer, weights in enumerate(_float32_copy(model).weights)
             if weights.size >= LEAST_WEIGHTS
         }

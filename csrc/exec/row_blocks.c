@@ -9,6 +9,7 @@ enum {
     CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
     CACHED_ROWS = 256 << 10,    /* bytes */
     BLOCK_BYTES = 4 << 20,
+    LONG_BLOCK_BYTES = 40 << 20,
 };
 
 /* Returns false at a bad row. */
@@ -71,6 +72,8 @@ static void plan(mlp_row_blocks *s) {
     const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
     int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
+    if (net->length >= MLP_HUGE_WEIGHTS && s->request->kind != MLP_JACOBIAN && !net->has_packed_weights)
+        most_rows = mlp_max(most_rows, mlp_min(MLP_LONG_BLOCK_ROWS, (int)(LONG_BLOCK_BYTES / s->row_bytes)));
     s->is_brief = work < WAKING_WORK;
     s->splits_ops = large && s->workers > 1 && rows <= most_rows;
     if (s->splits_ops || (s->workers == 1 && rows <= most_rows)) {

@@ -17,7 +17,7 @@ static bool skipping_pays(const mlp_gemm *p) {
     if (p->m == 1) return true;
     const int vectors = mlp_ceil_div(p->n, LANES), panels = mlp_ceil_div(vectors, SPARSE_VECTORS);
     const float steps = (float)p->k / (float)mlp_ceil_div(p->k, SPARSE_DEPTH);
-    const float dense = steps * 0.53f * (float)vectors;
+    const float dense = steps * (HALF_WORDS && GROUP > 1 ? 0.65f : 0.53f) * (float)vectors;
     const float overhead = 14.f * (float)panels + 2.5f * (float)vectors + (p->a_transposed ? 12 : 6);
     /* A step loads its vectors and one element, but cannot be quicker than its sums allow. */
     const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,

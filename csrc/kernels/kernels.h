@@ -150,6 +150,7 @@ typedef struct {
     int item; /* bytes an element */
 
     void (*gemm)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    bool (*skips_zeros)(const mlp_gemm *); /* whether gemm would */
     void (*gemm_naive)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
     /* z = A w + bias for a layer of one output, as one padded row rather than a padded row each. */
     void (*single_output)(void *z, mlp_matrix a, int rows, int k, const void *weights, const void *bias);

@@ -6,8 +6,8 @@
 /* ---- Packed weights: panels of PANEL outputs, each with a row of words for every GROUP inputs ---- */
 
 enum { ITEM = MLP_PRECISION / 8, PACKED_ROW = PANEL / (1 + HALF_WORDS) /* in lanes */ };
-/* Up to this many rows, widening half words as they are loaded costs less than a pass of its own. */
-enum { FEW_ROWS = 4 };
+/* Up to this many uses of a half word, widening it at each costs less than a pass of its own. */
+enum { FEW_USES = 5 };
 
 static size_t packed_bytes(int inputs, int outputs) {
     return (size_t)mlp_ceil_div(outputs, PANEL) * (size_t)mlp_ceil_div(inputs, GROUP) * PANEL * GROUP * ITEM;
@@ -56,7 +56,8 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         mlp_gemm chunk = chunk_of(p, s.row);
         s.rows = chunk.m;
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
-        s.b_has_half_words = HALF_WORDS && s.rows <= FEW_ROWS;
+        s.b_has_half_words =
+            HALF_WORDS && (s.rows <= FEW_USES || (float)s.rows * density_of_a(&chunk) <= FEW_USES);
         multiply_chunk(&s, p, &chunk, s.b_has_half_words || skipping_pays(&chunk), scratch);
     }
 }

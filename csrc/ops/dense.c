@@ -12,9 +12,18 @@ bool mlp_dense_uses_blas(const mlp_network *net, const mlp_op *op) {
     return net->backend == MLP_BLAS || (net->backend == MLP_AUTO && net->isa == MLP_PORTABLE && large);
 }
 
+static bool is_huge(const mlp_network *net, const mlp_op *op) {
+    return net->backend == MLP_AUTO && (double)op->inputs * op->outputs >= MLP_HUGE_WEIGHTS;
+}
+
+/* Weights that come from memory cost least when sgemm packs them once for more rows than our tiles take. */
+static bool blas_is_faster(const mlp_pass *p, const mlp_op *op, const mlp_gemm *g) {
+    return is_huge(p->net, op) && !p->states && g->m > MLP_CHUNK_ROWS && !p->kernels->skips_zeros(g);
+}
+
 bool mlp_uses_blas(const mlp_network *net) {
     for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
-        if (op->kind == MLP_DENSE && mlp_dense_uses_blas(net, op)) return true;
+        if (op->kind == MLP_DENSE && (mlp_dense_uses_blas(net, op) || is_huge(net, op))) return true;
     return false;
 }
 
@@ -33,7 +42,7 @@ static void gemm(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp
         p->bfloat16->gemm(p->kernels, e, g, p->scratch);
     else if (p->net->backend == MLP_NAIVE)
         p->kernels->gemm_naive(e, g, p->scratch);
-    else if (mlp_dense_uses_blas(p->net, op))
+    else if (mlp_dense_uses_blas(p->net, op) || blas_is_faster(p, op, g))
         mlp_blas_gemm(p->kernels, e, g, p->scratch);
     else
         p->kernels->gemm(e, g, p->scratch);

@@ -165,6 +165,9 @@ static inline void mlp_emit(const mlp_pass *p, const mlp_epilogue *e, mlp_matrix
 
 /* ---- Sharing work between workers ---- */
 
+/* So many weights do not stay in a last-level cache. Predictions then take up to this many rows at once. */
+enum { MLP_HUGE_WEIGHTS = 1 << 22, MLP_LONG_BLOCK_ROWS = 1024 };
+
 /* Weights are split at multiples of this, which is a whole number of cache lines. */
 enum { MLP_GRANULE = 16 };
 

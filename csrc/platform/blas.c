@@ -66,23 +66,35 @@ const char *mlp_load_blas(const char *path) {
 const char *mlp_blas_version(void) { return get_config(); }
 const char *mlp_blas_kernel(void) { return get_corename(); }
 
-void mlp_blas_gemm(const mlp_kernels *kernels, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
-    const int item = kernels->item, most_columns = MLP_BLOCK_BYTES / MLP_CHUNK_ROWS / item;
+/* Rows [row, row + m) and columns [column, column + n) of the product go to c, and then to the epilogue. */
+static void multiply(const mlp_kernels *kernels, const mlp_epilogue *e, const mlp_gemm *p, mlp_block c) {
+    const int item = kernels->item, lda = (int)p->a.stride, ldb = (int)p->b.stride,
+              ldc = (int)c.values.stride;
     const int a_form = p->a_transposed ? TRANSPOSED : AS_STORED,
               b_form = p->b_transposed ? TRANSPOSED : AS_STORED;
-    const int lda = (int)p->a.stride, ldb = (int)p->b.stride;
+    const void *a = (char *)p->a.data + c.row * (p->a_transposed ? 1 : p->a.stride) * item;
+    const void *b = (char *)p->b.data + c.column * (p->b_transposed ? p->b.stride : 1) * item;
+    enter_gate();
+    if (item == sizeof(float))
+        sgemm(ROW_MAJOR, a_form, b_form, c.rows, c.columns, p->k, 1, a, lda, b, ldb, 0, c.values.data, ldc);
+    else
+        dgemm(ROW_MAJOR, a_form, b_form, c.rows, c.columns, p->k, 1, a, lda, b, ldb, 0, c.values.data, ldc);
+    running--;
+    kernels->apply_epilogue(e, &c);
+}
+
+void mlp_blas_gemm(const mlp_kernels *kernels, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    /* Each call packs its operands anew, so an epilogue that does not read its output gets one call, in
+     * place. */
+    if (e->kind == MLP_BIAS || e->kind == MLP_BIAS_RELU || e->kind == MLP_ACTIVATE) {
+        multiply(kernels, e, p, (mlp_block){e->out, 0, 0, p->m, p->n, 1, 0});
+        return;
+    }
+    const int most_columns = MLP_BLOCK_BYTES / MLP_CHUNK_ROWS / kernels->item;
     for (int row = 0; row < p->m; row += MLP_CHUNK_ROWS)
         for (int column = 0; column < p->n; column += most_columns) {
             const int m = mlp_min(MLP_CHUNK_ROWS, p->m - row), n = mlp_min(most_columns, p->n - column);
-            const int ldc = mlp_ceil_div(n, 16) * 16;
-            const void *a = (char *)p->a.data + row * (p->a_transposed ? 1 : p->a.stride) * item;
-            const void *b = (char *)p->b.data + column * (p->b_transposed ? p->b.stride : 1) * item;
-            enter_gate();
-            if (item == sizeof(float))
-                sgemm(ROW_MAJOR, a_form, b_form, m, n, p->k, 1, a, lda, b, ldb, 0, scratch, ldc);
-            else
-                dgemm(ROW_MAJOR, a_form, b_form, m, n, p->k, 1, a, lda, b, ldb, 0, scratch, ldc);
-            running--;
-            kernels->apply_epilogue(e, &(mlp_block){{scratch, ldc}, row, column, m, n, 1, 0});
+            multiply(kernels, e, p,
+                     (mlp_block){{scratch, mlp_ceil_div(n, 16) * 16}, row, column, m, n, 1, 0});
         }
 }

@@ -3,7 +3,7 @@
 
 #include "../kernels/kernels.h"
 
-/* Through sgemm or dgemm, block by block. Each block gets its epilogue while it is in cache. */
+/* Through sgemm or dgemm, followed by the epilogue. */
 void mlp_blas_gemm(const mlp_kernels *kernels, const mlp_epilogue *, const mlp_gemm *, void *scratch);
 
 #endif

@@ -42,6 +42,11 @@ cdef dict TYPES = {"f4": MLP_F32, "f8": MLP_F64, "f2": MLP_F16, "f16": MLP_LONG_
 cdef int64_t WORK_PER_CALL = 500_000_000
 
 
+cdef int64_t rows_between_looks(int64_t row_work) noexcept:
+    """Large networks need long blocks of rows to run at full speed."""
+    return max(WORK_PER_CALL // row_work, min(1024, 64 * WORK_PER_CALL // row_work), 256)
+
+
 class NotFinite(ArithmeticError):
     """args[0] is the first row of the result that met a NaN or an infinity."""
 
@@ -266,7 +271,7 @@ cdef class Network:
         cdef mlp_narrow_weights weights
         dense = [op for op in range(self.c.n_ops) if self.c.ops[op].kind == MLP_DENSE]
         for op, given in zip(dense, narrow, strict=True):
-            if given is None:
+            if given is None or given.float_products:
                 continue
             weights.precision = PRECISIONS[given.precision]
             weights.values = address(given.values, cnp.NPY_INT8 if weights.precision == MLP_INT8 else cnp.NPY_UINT16)
@@ -350,7 +355,7 @@ cdef class Network:
         out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
         request.out = cnp.PyArray_DATA(out)
 
-        cdef int64_t bad_row = 0, chunk = max(WORK_PER_CALL // work, 256) * net.threads
+        cdef int64_t bad_row = 0, chunk = rows_between_looks(work) * net.threads
         cdef mlp_status status = MLP_OK
         while status == MLP_OK and request.end < rows:
             if request.end:

@@ -19,7 +19,7 @@ from .._settings import SGD, Adam
 from .entries import Entries, validating
 from .layer_entries import layer_entries, read_layers
 from .migrations import upgraded
-from .narrow_entries import narrow_entries, read_narrow, read_precision
+from .narrow_entries import narrow_entries, precision_entries, read_quantized
 
 Header = dict[str, Any]
 _OPTIMIZERS: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam}
@@ -106,7 +106,7 @@ def to_state(model: Model) -> tuple[Header, dict[str, Array]]:
             "layers": layer_entries(shape.layers),
             "output": shape.output,
             "dtype": shape.dtype.name,
-            **({"precision": model.precision} if model.precision else {}),
+            **precision_entries(model.precision, model.narrow_weights),
             "classes": encoding,
             "columns": None if schema.columns is None else list(schema.columns),
             "example_shape": None if schema.example_shape is None else list(schema.example_shape),
@@ -222,13 +222,10 @@ def from_state(
         shape = _architecture(entries)
         state = read_train_state(entries)
         n_moments = whole("moments", entries.take("moments"), 0, state.optimizer.n_moments)
-        precision = read_precision(entries, shape)
-        narrow = {
-            f"layers.{i}.weight": read_narrow(f"layers.{i}", op, precision, tensors)
-            for i, op in enumerate(shape.dense_ops)
-        }
+        precision, narrow = read_quantized(shape, entries, tensors)
+        taken = {f"layers.{layer}.weight" for layer, weights in enumerate(narrow) if weights}
         values = [
-            0 if narrow.get(key) else tensors.take_finite(key, shape.dtype, *size)
+            0 if key in taken else tensors.take_finite(key, shape.dtype, *size)
             for key, size in _shapes(shape, n_moments)
         ]
         schema, history = _schema(shape, entries, tensors), _history(entries, tensors)
@@ -245,7 +242,7 @@ def from_state(
     for view, stored in zip(_views(model), values, strict=True):
         view[...] = stored
     if precision:
-        model.freeze(precision, list(narrow.values()))
+        model.freeze(precision, narrow)
     model.set_schema(schema)
     model.standardize = standardize
     model.set_origin(drew_weights, first, last)

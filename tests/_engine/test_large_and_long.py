@@ -69,3 +69,12 @@ for repeats in (100, 1000):
 """
     warm, after = map(int, subprocess.check_output([sys.executable, "-c", script], timeout=300).split())
     assert after - warm < 1000  # in kB: one byte a call, or 1 kB a fit
+
+
+@pytest.mark.parametrize("rows", [257, 700, 2100])
+def test_huge_layers_take_long_blocks(rows):
+    """The first layer goes to BLAS, and the second skips its zeros."""
+    net = mlpfast.MLP([2050, 2050, 2050, 3], output="identity", seed=0, threads=2)
+    X = np.random.default_rng(0).standard_normal((rows, 2050), np.float32)
+    some = np.r_[0:3, 255:257, rows - 3 : rows]
+    np.testing.assert_allclose(net.predict(X)[some], net.predict(X[some]), atol=1e-5)

@@ -18,6 +18,12 @@ LIMITS = {"int8": (0.005, 0.02), "bfloat16": (0.001, 0.01)}
 each_precision = pytest.mark.parametrize("precision", LIMITS)
 
 
+@pytest.fixture(autouse=True)
+def round_small_layers_too(monkeypatch):
+    """As a CPU with a dot product of int8 does."""
+    monkeypatch.setattr("mlpfast._quantization.LEAST_REUSE", 0)
+
+
 def error(small, net, X):
     exact = net.logits(X)
     return np.sqrt(np.mean((small.logits(X) - exact) ** 2) / exact.var(axis=0).mean())
@@ -206,6 +212,15 @@ def test_weights_of_any_size(precision, size):
     if size < 1e38:
         X = normal(9, 50) / max(size * 100, 1)
         assert abs(small.logits(X) - X @ weights.T).max() <= 0.03 * abs(X @ weights.T).max() + 1e-37
+
+
+def test_a_layer_that_is_faster_in_floats_stays_so_on_every_cpu(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setenv("MLPFAST_DOT_PRODUCTS", "0")
+    X, (small, large) = normal(9, 200), (MLP([200, n], seed=0).quantize("int8") for n in (50, 200))
+    monkeypatch.delenv("MLPFAST_DOT_PRODUCTS")
+    assert np.array_equal(copy.deepcopy(small).logits(X), small[:].logits(X))
+    assert not np.array_equal(copy.deepcopy(large).logits(X), large[:].logits(X))
 
 
 def test_bad_arguments_are_named():
