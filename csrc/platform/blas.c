@@ -1,10 +1,9 @@
 /* Our own copy of OpenBLAS. It is loaded by path and kept local, so that it never binds to, or changes the
  * threads of, a copy that NumPy or SciPy uses. It runs on one thread, called from our pool: two spinning
  * pools would fight for the cores. */
-#define _GNU_SOURCE
 #include "blas.h"
+#include "library.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -29,6 +28,10 @@ static void enter_gate(void) {
         for (running--; closings;) nap();
 }
 
+#ifdef _WIN32
+/* There is no fork, and an exit ends all other threads first, so waiting for them would hang. */
+static void guard_fork_and_exit(void) {}
+#else
 static void close_gate(void) {
     for (closings++; running;) nap();
 }
@@ -36,29 +39,26 @@ static void close_gate(void) {
 static void open_gate(void) { closings--; }
 static void reset_gate(void) { running = closings = 0; }
 
-/* RTLD_LOCAL hides the library's symbols from others, but its own calls would still go to a global OpenBLAS
- * first: on Arm, the kernels' names have no prefix. A sanitizer's runtime aborts at RTLD_DEEPBIND. */
-static int own_symbols_first(void) {
-#ifdef RTLD_DEEPBIND
-    if (!dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path")) return RTLD_DEEPBIND;
-#endif
-    return 0;
+static void guard_fork_and_exit(void) {
+    pthread_atfork(close_gate, open_gate, reset_gate);
+    atexit(close_gate);
 }
+#endif
 
 const char *mlp_load_blas(const char *path) {
     if (sgemm) return NULL;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | own_symbols_first());
-    if (!library) return dlerror();
+    const char *problem;
+    void *library = mlp_open_library(path, &problem);
+    if (!library) return problem;
     /* Not openblas_set_num_threads: it calls this one by name, and could reach another copy's. */
-    void (*set_threads)(int) = dlsym(library, "scipy_goto_set_num_threads");
-    get_config = dlsym(library, "scipy_openblas_get_config");
-    get_corename = dlsym(library, "scipy_openblas_get_corename");
-    dgemm = dlsym(library, "scipy_cblas_dgemm");
+    void (*set_threads)(int) = mlp_find_symbol(library, "scipy_goto_set_num_threads");
+    get_config = mlp_find_symbol(library, "scipy_openblas_get_config");
+    get_corename = mlp_find_symbol(library, "scipy_openblas_get_corename");
+    dgemm = mlp_find_symbol(library, "scipy_cblas_dgemm");
     if (set_threads && get_config && get_corename && dgemm) {
         set_threads(1);
-        pthread_atfork(close_gate, open_gate, reset_gate);
-        atexit(close_gate);
-        sgemm = dlsym(library, "scipy_cblas_sgemm");
+        guard_fork_and_exit();
+        sgemm = mlp_find_symbol(library, "scipy_cblas_sgemm");
     }
     return sgemm ? NULL : "the library lacks a function of scipy-openblas32";
 }

@@ -1,4 +1,5 @@
-/* A pthread pool, since OpenMP runtimes hang after fork or clash with each other. The caller is thread 0. */
+/* A pthread pool, since OpenMP runtimes hang after fork or clash with each other. The caller is thread 0.
+ * On Windows the compiler links in a pthreads of its own. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -134,6 +135,19 @@ static void *serve(void *argument) {
     return NULL;
 }
 
+#ifdef _WIN32
+static int start_thread(pthread_t *id, thread *t) { return pthread_create(id, NULL, serve, t); }
+#else
+/* Signals are the host program's business; a new thread inherits this mask. */
+static int start_thread(pthread_t *id, thread *t) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(id, NULL, serve, t);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
 /* Only the forking thread lives on in a child. */
 static void forget_threads(void) {
     started = 1;
@@ -141,19 +155,15 @@ static void forget_threads(void) {
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_threads); }
+#endif
 
 static bool start(thread *t) {
     t->posted = t->claimed = t->finished = t->latest = t->absences = 0;
     t->asleep = false;
     t->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     t->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    /* Signals are the host program's business; a new thread inherits this mask. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t id;
-    const bool running = pthread_create(&id, NULL, serve, t) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const bool running = start_thread(&id, t) == 0;
     if (running) pthread_detach(id);
     return running;
 }

@@ -1,28 +1,27 @@
 #include "thread_memory.h"
 
 #include <pthread.h>
+#include <stdint.h>
 #include <stdlib.h>
 
-typedef struct {
-    _Alignas(64) size_t size;
-} header;
+enum { ALIGNMENT = 64 };
 
+/* An allocation begins with its size. */
 static pthread_key_t key;
 
 __attribute__((constructor)) static void create_key(void) { pthread_key_create(&key, free); }
 
 char *mlp_thread_memory(size_t size) {
-    header *held = pthread_getspecific(key);
-    if (!held || held->size < size) {
-        void *larger;
-        if (posix_memalign(&larger, _Alignof(header), sizeof *held + size)) return NULL;
-        if (pthread_setspecific(key, larger)) {
+    size_t *held = pthread_getspecific(key);
+    if (!held || *held < size) {
+        size_t *larger = malloc(sizeof size + ALIGNMENT + size);
+        if (!larger || pthread_setspecific(key, larger)) {
             free(larger);
             return NULL;
         }
         free(held);
         held = larger;
-        held->size = size;
+        *held = size;
     }
-    return (char *)(held + 1);
+    return (char *)(held + 1) + (-(uintptr_t)(held + 1) & (ALIGNMENT - 1));
 }

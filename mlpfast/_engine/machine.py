@@ -79,7 +79,7 @@ def allowed_threads(asked: int | None) -> int:
 @functools.cache
 def load_blas() -> tuple[str, str]:
     """Load our OpenBLAS, which takes some milliseconds, and return its version and kernel."""
-    name = "libmlpfastownblas" + (".dylib" if sys.platform == "darwin" else ".so")
+    name = "libmlpfastownblas" + {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
     return native.open_blas(os.fsencode(os.path.join(os.path.dirname(native.MODULE_PATH), "lib", name)))
 
 
@@ -90,6 +90,11 @@ def _cpu_name() -> str:
     if sys.platform == "darwin":
         command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.check_output(command, text=True).strip()
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
     names = [line for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name")]
     return names[0].partition(":")[2].strip() if names else platform.machine()
 
