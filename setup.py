@@ -1,7 +1,7 @@
 """Builds csrc/ and the Cython module into the `_mlpfast` package, beside our own copy of OpenBLAS.
 
-On Windows the compiler is the Clang in the `ziglang` package, since MSVC lacks GNU C's vectors. It also builds
-for other systems: see tools/check_platforms.sh.
+On Windows the compiler is the Clang in the `ziglang` package, since MSVC lacks GNU C's vectors. It also
+builds for other systems: see tools/check_platforms.sh.
 """
 
 import importlib.metadata
@@ -27,7 +27,9 @@ Macros = list[tuple[str, object]]
 # For a cross build: Zig's name for the target, and a folder with its Python, NumPy and scipy-openblas32.
 TARGET, CROSS_PYTHON = os.environ.get("MLPFAST_TARGET", ""), os.environ.get("MLPFAST_TARGET_PYTHON")
 if sys.platform == "win32":
-    TARGET = {"win-amd64": "x86_64", "win-arm64": "aarch64"}.get(sysconfig.get_platform(), "x86") + "-windows-gnu"
+    TARGET = {"win-amd64": "x86_64", "win-arm64": "aarch64"}.get(
+        sysconfig.get_platform(), "x86"
+    ) + "-windows-gnu"
 MACHINE = TARGET.partition("-")[0] or platform.machine().replace("arm64", "aarch64")
 if MACHINE not in ("x86_64", "aarch64"):
     sys.exit(f"mlpfast needs a 64-bit Python on x86-64 or Arm, but this one is for {MACHINE}")
@@ -51,7 +53,9 @@ if MACHINE == "x86_64":
         ("avx512", 16): "-mavx512bf16",
     }
 else:
-    DOT_PRODUCT_FLAGS = {("portable", 8): "-mcpu=baseline+dotprod" if TARGET else "-march=armv8.2-a+dotprod"}
+    # GCC would hoist all of a tile's loads, and then spill its sums.
+    ISA_FLAGS["neon"] = [] if TARGET or sys.platform == "darwin" else ["-fno-schedule-insns"]
+    DOT_PRODUCT_FLAGS = {("neon", 8): "-mcpu=baseline+dotprod" if TARGET else "-march=armv8.2-a+dotprod"}
 if sys.platform == "darwin":
     # A universal2 Python would also compile for the other CPU, which these kernels and OpenBLAS do not suit.
     os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")

@@ -14,7 +14,7 @@ typedef enum {
     MLP_BUSY,
     MLP_INTERRUPTED
 } mlp_status;
-typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512 } mlp_isa;
+typedef enum { MLP_PORTABLE, MLP_AVX2, MLP_AVX512, MLP_NEON, MLP_ISAS } mlp_isa;
 typedef enum { MLP_FULL_PRECISION, MLP_BFLOAT16, MLP_INT8 } mlp_precision;
 typedef enum { MLP_AUTO, MLP_BLAS, MLP_FUSED, MLP_NAIVE } mlp_backend;
 typedef enum { MLP_SOFTMAX_OUT, MLP_SIGMOID_OUT, MLP_IDENTITY_OUT, MLP_EXP_OUT } mlp_output_function;

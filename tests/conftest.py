@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import settings
 
@@ -12,3 +14,8 @@ settings.load_profile("seeded")
 def many_cores(monkeypatch):
     """Split work as many ways as a test asks for, however few CPUs this machine has."""
     monkeypatch.setattr(machine, "machine_cores", lambda: machine.MOST_THREADS)
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("not on Windows")

@@ -16,52 +16,62 @@
 DECLARE(portable)
 DECLARE(avx2)
 DECLARE(avx512)
+DECLARE(neon)
 
 static const struct {
     const mlp_kernels *floats[2];
     const mlp_narrow_kernels *narrow[3], *with_dot_products[3]; /* by mlp_precision */
-} compiled[3] = {
-#if defined(__x86_64__)
+} compiled[MLP_ISAS] = {
     [MLP_PORTABLE] = {KERNELS(portable)},
+#if defined(__x86_64__)
     [MLP_AVX2] = {KERNELS(avx2), .with_dot_products = {NULL, NULL, &mlp_avx2_8_dot}},
     [MLP_AVX512] = {KERNELS(avx512), .with_dot_products = {NULL, &mlp_avx512_16_dot, &mlp_avx512_8_dot}},
-#elif defined(__aarch64__)
-    [MLP_PORTABLE] = {KERNELS(portable), .with_dot_products = {NULL, NULL, &mlp_portable_8_dot}},
 #else
-    [MLP_PORTABLE] = {KERNELS(portable)},
+    [MLP_NEON] = {KERNELS(neon), .with_dot_products = {NULL, NULL, &mlp_neon_8_dot}},
 #endif
 };
 
-bool mlp_isa_supported(mlp_isa isa) {
-#ifdef __x86_64__
-    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                      __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-    if (isa == MLP_AVX2) return avx2;
-    if (isa == MLP_AVX512)
-        return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-#endif
-    return isa == MLP_PORTABLE;
-}
+static bool is_supported[MLP_ISAS] = {[MLP_PORTABLE] = true}, has_dot_products[MLP_ISAS][3];
 
-static bool has_dot_products[3][3];
-
-/* Once, since a virtual machine takes microseconds over each CPUID. */
-__attribute__((constructor)) static void find_dot_products(void) {
 #if defined(__x86_64__)
-    unsigned extensions = 0, unused;
-    __builtin_cpu_init();
-    __get_cpuid_count(7, 1, &extensions, &unused, &unused, &unused);
-    has_dot_products[MLP_AVX2][MLP_INT8] = extensions >> 4 & 1;
-    has_dot_products[MLP_AVX512][MLP_INT8] = __builtin_cpu_supports("avx512vnni");
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+/* Once, since a virtual machine takes microseconds over each CPUID. Not __builtin_cpu_supports: under Zig's
+ * runtime it finds no feature at all. */
+__attribute__((constructor)) static void examine_cpu(void) {
+    struct {
+        unsigned a, b, c, d;
+    } vendor = {0}, basic = {0}, extended = {0}, more = {0};
+    __get_cpuid(0, &vendor.a, &vendor.b, &vendor.c, &vendor.d);
+    __get_cpuid(1, &basic.a, &basic.b, &basic.c, &basic.d);
+    __get_cpuid_count(7, 0, &extended.a, &extended.b, &extended.c, &extended.d);
+    if (extended.a >= 1) __get_cpuid_count(7, 1, &more.a, &more.b, &more.c, &more.d);
+    /* Which registers the system saves when it switches threads. */
+    unsigned saved = 0;
+    if (basic.c & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    enum { YMM = 0x6, ZMM = 0xe6, AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
+
+    is_supported[MLP_AVX2] = has_all(saved, YMM) && has_all(basic.c, bit_AVX | bit_FMA | bit_POPCNT) &&
+                             has_all(extended.b, bit_AVX2 | bit_BMI | bit_BMI2);
+    is_supported[MLP_AVX512] = is_supported[MLP_AVX2] && has_all(saved, ZMM) &&
+                               has_all(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
+    has_dot_products[MLP_AVX2][MLP_INT8] = more.a & AVX_VNNI;
+    has_dot_products[MLP_AVX512][MLP_INT8] = extended.c & bit_AVX512VNNI;
     /* Intel's cores issue it at half the rate of a multiply-add or less, so it gains nothing there. */
-    has_dot_products[MLP_AVX512][MLP_BFLOAT16] = (extensions >> 5 & 1) && __builtin_cpu_is("amd");
-#elif defined(__aarch64__) && defined(__linux__)
-    has_dot_products[MLP_PORTABLE][MLP_INT8] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    has_dot_products[MLP_AVX512][MLP_BFLOAT16] = (more.a & AVX512_BF16) && vendor.b == signature_AMD_ebx;
+}
+#else
+__attribute__((constructor)) static void examine_cpu(void) {
+    is_supported[MLP_NEON] = true;
+#if defined(__linux__)
+    has_dot_products[MLP_NEON][MLP_INT8] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #elif defined(__ARM_FEATURE_DOTPROD)
-    has_dot_products[MLP_PORTABLE][MLP_INT8] = true;
+    has_dot_products[MLP_NEON][MLP_INT8] = true;
 #endif
 }
+#endif
+
+bool mlp_isa_supported(mlp_isa isa) { return is_supported[isa]; }
 
 bool mlp_has_dot_products(mlp_isa isa, mlp_precision precision) {
     return has_dot_products[isa][precision] && compiled[isa].with_dot_products[precision]->has_dot_products;

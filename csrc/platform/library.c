@@ -9,7 +9,8 @@ void *mlp_open_library(const char *path, const char **problem) {
     static wchar_t wide[32768];
     static char message[32];
     const int search = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
-    void *library = MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, 32768) ? LoadLibraryExW(wide, NULL, search) : NULL;
+    void *library =
+        MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, 32768) ? LoadLibraryExW(wide, NULL, search) : NULL;
     snprintf(message, sizeof message, "Windows error %lu", GetLastError());
     *problem = message;
     return library;

@@ -1,18 +1,12 @@
-/* 128-bit vectors on the compiler's extensions: NEON, SSE2 or anything else. See vector.h. */
+/* 128-bit vectors on the compiler's extensions: SSE2 or anything else. See vector.h. */
 #include <math.h>
 
 #define VECTOR_BYTES 16
+#define REGISTERS 16
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits lane_mask __attribute__((vector_size(VECTOR_BYTES)));
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#define REGISTERS 32
-INLINE vec vfma(vec a, vec b, vec c) { return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b); }
-#else
-#define REGISTERS 16
 INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
-#endif
 
 INLINE vec pick(lane_mask mask, vec a, vec b) {
     return (vec)((mask & (lane_mask)a) | (~mask & (lane_mask)b));
@@ -25,16 +19,7 @@ INLINE vec vsqrt(vec a) {
     return a;
 }
 
-INLINE vec vload_first(const real *p, int n) {
-    vec a = {0};
-    for (int i = 0; i < BY_TYPE(4, 2); i++) a[i] = i < n ? p[i] : 0;
-    return a;
-}
-
-INLINE void vstore_first(real *p, vec a, int n) {
-    for (int i = 0; i < BY_TYPE(4, 2); i++)
-        if (i < n) p[i] = a[i];
-}
+#include "by_lanes.h"
 
 INLINE uint64_t vnonzero(vec a) {
     lane_mask bits = (a != 0) & BY_TYPE(((lane_mask){1, 2, 4, 8}), ((lane_mask){1, 2}));
@@ -72,19 +57,7 @@ INLINE words vload_shorts(const void *p) {
     return __builtin_convertvector(*(const half *)p, words);
 }
 
-#if defined(__aarch64__)
-#define LEAST_BYTE (-128)
-INLINE words vdot_bytes(words a, words b, words c) {
-    const int8x16_t x = (int8x16_t)a, w = (int8x16_t)b;
-#ifdef MLP_DOT_PRODUCTS
-    return (words)vdotq_s32((int32x4_t)c, x, w);
-#else
-    /* No weight is -128, so two products fit 16 bits. */
-    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
-    return (words)vpadalq_s16((int32x4_t)c, pairs);
-#endif
-}
-#elif defined(__SSE2__)
+#ifdef __SSE2__
 #include <emmintrin.h>
 INLINE words vdot_shorts(words a, words b, words c) {
     return (words)_mm_add_epi32((__m128i)c, _mm_madd_epi16((__m128i)a, (__m128i)b));

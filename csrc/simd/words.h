@@ -53,7 +53,13 @@ INLINE wvec vload_half_words(const void *p) { return vload(p); } /* never called
 
 #ifdef WORDS_ARE_FLOATS
 #define vdot vfma
-INLINE wvec vbroadcast(const real *word) { return vsplat(*word); }
+INLINE wvec vbroadcast(const real *word) {
+    real value = *word;
+#ifdef KEEP_SCALAR
+    KEEP_SCALAR(value);
+#endif
+    return vsplat(value);
+}
 INLINE uint64_t vnonzero_words(vec a) { return vnonzero(a); }
 #else
 /* As floats, many words would be denormals or NaN. */

@@ -93,7 +93,9 @@ def _cpu_name() -> str:
     if sys.platform == "win32":
         import winreg
 
-        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+        with winreg.OpenKey(
+            winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        ) as key:
             return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
     names = [line for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name")]
     return names[0].partition(":")[2].strip() if names else platform.machine()

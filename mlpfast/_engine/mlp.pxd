@@ -9,7 +9,7 @@ cdef extern from "mlp.h" nogil:
     ctypedef enum mlp_status:
         MLP_OK, MLP_NO_MEMORY, MLP_NOT_FINITE
     ctypedef enum mlp_isa:
-        MLP_PORTABLE, MLP_AVX2, MLP_AVX512
+        MLP_PORTABLE, MLP_AVX2, MLP_AVX512, MLP_NEON
     ctypedef enum mlp_precision:
         MLP_BFLOAT16, MLP_INT8
     ctypedef enum mlp_backend:

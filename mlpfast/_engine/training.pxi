@@ -102,8 +102,9 @@ cdef class Workspace:
         cdef list errors = []
         steps.interrupted, steps.context = signal_raised, <void *>errors
         cdef mlp_status status
-        cdef tuple scalings = self.network.scalings
-        self.net = self.network.shared.net
+        cdef tuple scalings
+        with cython.critical_section(self.network):
+            self.net, scalings = self.network.shared.net, self.network.scalings
         with nogil:
             status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
         if errors:

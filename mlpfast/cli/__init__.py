@@ -4,6 +4,8 @@ Each subcommand is a module whose ``register(subparsers)`` adds a parser and set
 """
 
 import argparse
+import errno
+import io
 import os
 import signal
 import sys
@@ -31,6 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     for subcommand in _SUBCOMMANDS:
         subcommand.register(subparsers)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows would write to a pipe or a file in a code page that lacks most letters.
+        sys.stdout.reconfigure(
+            encoding="utf-8" if sys.platform == "win32" else None, errors="backslashreplace"
+        )
     try:
         args = parser.parse_args(argv)
         args.run(args)
@@ -41,13 +48,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return stop.code or 0
     except KeyboardInterrupt as stop:
         return _fail(str(stop) or "interrupted", 128 + signal.SIGINT)
-    except BrokenPipeError:
-        # The reader, such as `head`, has left. Python flushes again at exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except _USER_ERRORS as error:
+        if _is_broken_pipe(error):
+            # The reader, such as `head`, has left. Python flushes again at exit, which must not fail too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + 13  # SIGPIPE, which Windows has no name for
         return _fail(str(error) or type(error).__name__)
     return 0
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and is_invalid)
 
 
 def _fail(message: str, status: int = 1) -> int:

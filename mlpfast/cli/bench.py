@@ -18,7 +18,7 @@ def register(subparsers: Any) -> None:
         description="Time textbook loops, sgemm, the tuned path and each precision on this CPU, "
         "and save the run as JSON. Images come from MLPFAST_DATA, or else from the shipped sample.",
     )
-    parser.add_argument("--isa", help="use these kernels: avx512, avx2 or portable (default: the best)")
+    parser.add_argument("--isa", help="use these kernels: avx512, avx2, neon or portable (default: the best)")
     parser.add_argument("--threads", type=int, help="use this many threads (default: all)")
     parser.add_argument("--workloads", nargs="+", metavar="NAME", help="time only these (default: all)")
     parser.add_argument("--output", type=Path, help="save here (default: a new file in this folder)")

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 import pytest
@@ -19,7 +20,12 @@ def guarded(array, at_end):
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE), np.uint8)
     for guard in (0, PAGE + room):
         place = ctypes.c_void_p(memory.ctypes.data + guard)
-        assert ctypes.CDLL(None).mprotect(place, ctypes.c_size_t(PAGE), 0) == 0
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(
+                place, ctypes.c_size_t(PAGE), 1, (ctypes.c_ulong * 1)()
+            )
+        else:
+            assert ctypes.CDLL(None).mprotect(place, ctypes.c_size_t(PAGE), 0) == 0
     start = PAGE + (room - array.nbytes) * at_end
     copy = np.ndarray(array.shape, array.dtype, memory, start, order="F" if np.isfortran(array) else "C")
     copy[...] = array

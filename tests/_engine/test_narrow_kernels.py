@@ -50,9 +50,7 @@ def through_c(precision, kernels):
 def engines(precision, variants):
     native = [through_python(isa, "0") for isa in ISAS]
     native += [through_python(isa, "1") for isa in ISAS if _engine.has_dot_products(isa, precision)]
-    return native + [
-        through_c(precision, name) for name in variants if name != "portable" or c_driver.EMULATOR
-    ]
+    return native + [through_c(precision, name) for name in variants if name != "portable"]
 
 
 INT8, BFLOAT16 = engines("int8", c_driver.INT8), engines("bfloat16", c_driver.BFLOAT16)

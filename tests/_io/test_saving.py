@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -178,6 +177,7 @@ def test_a_callback_can_save_but_another_thread_cannot(path):
     assert_same_bits(MLP.load(path), net)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_write_cut_short_leaves_the_old_file(path, killed):
     MLP([2, 2]).save(path)
@@ -185,8 +185,8 @@ def test_a_write_cut_short_leaves_the_old_file(path, killed):
     code = f"""
 import resource, signal, sys, mlpfast._io
 signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if killed else "SIG_IGN"})
-resource.setrlimit({resource.RLIMIT_CORE}, (0, 0))
-resource.setrlimit({resource.RLIMIT_FSIZE}, (5000, 5000))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 mlpfast.MLP([100, 100]).save(sys.argv[1])
 """
     command = [sys.executable, "-c", code, path]
@@ -208,6 +208,7 @@ def test_weights_that_are_not_finite_do_not_replace_a_good_file(path):
     assert np.isfinite(MLP.load(path).weights[0]).all()
 
 
+@pytest.mark.posix
 def test_saving_keeps_links_and_permissions(path, tmp_path):
     path.touch(0o600)
     link = tmp_path / "größe link"

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -76,6 +77,7 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step_and_no_lock(options):
     assert moment > 100
 
 
+@pytest.mark.posix
 def test_a_signal_handler_within_a_long_step_keeps_denormal_numbers():
     """A timer on the CPU time used cannot fail to ring, however busy the machine is."""
     least, products = [5e-324], []
@@ -88,3 +90,11 @@ def test_a_signal_handler_within_a_long_step_keeps_denormal_numbers():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     assert set(products) == {1e-323}
+
+
+def test_ctrl_c_ends_a_fit_that_would_take_days():
+    net, rows = mlpfast.MLP([8, 256, 256, 2], seed=0), np.ones((8192, 8), np.float32)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(rows, np.arange(len(rows)) % 2, epochs=10**8)
+    assert np.isfinite(net.logits(rows[:1])).all()

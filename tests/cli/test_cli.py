@@ -296,7 +296,7 @@ def test_the_model_outlives_its_folder(during_fit, error):
     assert MLP.load(error("train table.npz --epochs 1 -o out/m").split()[-2]).sizes == (3, 128, 2)
 
 
-@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize("link", [None, pytest.param(os.symlink, marks=pytest.mark.posix), os.link])
 @pytest.mark.parametrize(
     ("line", "source"),
     [
@@ -331,6 +331,7 @@ def test_real_classes_need_no_option(labels, run):
     assert run("train many.npz --epochs 1 --json")["sizes"][-1] == len(labels)
 
 
+@pytest.mark.posix
 def test_labels_and_file_names_stay_text(run, error):
     labels, name = ["a\nb\x1b[2J", "größe\t\x9b\u2028"], "x\t\n\x1b"
     MLP.from_weights([np.eye(2)], [np.zeros(2)], output="softmax", classes=labels).save("m")

@@ -34,7 +34,8 @@ DOT = "-DMLP_DOT_PRODUCTS"
 INT8 = {"portable": ("portable.h",)}
 BFLOAT16 = {"portable": ("portable.h",), "pairs": (str(SUPPORT / "emulated/bfloat16.h"), DOT)}
 if IS_ARM:
-    INT8["dotprod"] = "portable.h", DOT, "-march=armv8.2-a+dotprod"
+    INT8 |= {"neon": ("neon.h",), "dotprod": ("neon.h", DOT, "-march=armv8.2-a+dotprod")}
+    BFLOAT16["neon"] = ("neon.h",)
 if "DRIVER_SIMDE" in os.environ:
     INT8 |= {"avx-vnni": ("avx2.h", DOT, *SIMDE), "avx512": ("avx512.h", *SIMDE)}
     INT8 |= {"avx512-vnni": ("avx512.h", DOT, *SIMDE)}
@@ -49,7 +50,7 @@ def _compiled(source, *flags):
     return path
 
 
-def _kernels(bits, header="portable.h", *flags):
+def _kernels(bits, header="neon.h" if IS_ARM else "portable.h", *flags):
     macros = [
         f'-DMLP_ISA_HEADER="{header}"',
         f"-DMLP_BITS={max(bits, 32)}",
@@ -65,7 +66,7 @@ def build(int8="portable", bfloat16="portable"):
     """The command that runs the driver. One set of kernels stands for all instruction sets."""
     aliases = [
         f"-Dmlp_{isa}_{bits}{dot}=mlp_portable_{bits}"
-        for isa in ("portable", "avx2", "avx512")
+        for isa in ("portable", "avx2", "avx512", "neon")
         for bits in (32, 64, 16, 8)
         for dot in ("", "_dot")
     ]

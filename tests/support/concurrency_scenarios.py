@@ -174,10 +174,11 @@ def train_a_copy(net):
 
 def multiprocessing_by_fork_and_spawn(backend):
     net, results = step(network(backend)), []
-    for method in ("fork", "spawn"):
+    methods = {"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}
+    for method in sorted(methods):
         with multiprocessing.get_context(method).Pool(2) as pool:
             results += pool.map(train_a_copy, [net, net], chunksize=1)
-    assert results == [predictions(step(net))] * 4
+    assert results == [predictions(step(net))] * 2 * len(methods)
 
 
 def exit_while_daemon_threads_work(backend):

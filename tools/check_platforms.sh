@@ -1,0 +1,113 @@
+#!/usr/bin/env bash
+# From x86-64 Debian, as root: builds wheels for other systems and tests them as far as Linux can. It installs what it
+# needs from apt, PyPI and, with micromamba, conda-forge.
+#
+#   tools/check_platforms.sh [windows] [arm] [macos] [free-threaded]      by default, windows and arm
+#
+# KEEP names a folder that keeps the downloads between runs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+work=${KEEP:-$(mktemp -d)}
+[ -n "${KEEP:-}" ] || trap 'rm -rf "$work"' EXIT
+unset PYTHONPATH OPENBLAS_CORETYPE MLPFAST_DATA
+
+requirements() { python3 -c "import tomllib; print(*tomllib.load(open('$checkout/pyproject.toml', 'rb'))$1, sep='\n')"; }
+apt_install() { dpkg -s "$@" &>/dev/null || (apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null); }
+conda_install() { [ -d "$work/$1/conda-meta" ] || micromamba create -q -y -p "$work/$1" -c conda-forge "${@:2}" >/dev/null; }
+
+[ -d "$work/venv" ] || python3 -m venv "$work/venv"
+source "$work/venv/bin/activate"
+requirements "['build-system']['requires']" | sed 's/;.*//' | pip install -q -r /dev/stdin
+openblas=$(requirements "['build-system']['requires']" | grep openblas)
+mapfile -t for_tests < <(requirements "['project']['dependencies']")
+for_tests+=(pytest hypothesis scipy pillow)
+
+# Folder of packages, wheel platform, then what to install for another system's Python 3.11.
+pip_for() { pip install -q --upgrade --target "$1" --platform "$2" --python-version 3.11 --only-binary=:all: "${@:3}"; }
+
+# Name, Zig's target, wheel platform and the extension's suffix. The build leaves the checkout clean.
+cross_build() {
+    rm -rf "$work/source" "$work/$1-wheel"
+    mkdir "$work/source"
+    cp -r csrc mlpfast setup.py pyproject.toml README.md LICENSE "$work/source"
+    MLPFAST_TARGET=$2 MLPFAST_TARGET_PYTHON=$work/$1 SETUPTOOLS_EXT_SUFFIX=$4 pip wheel -q --no-deps --no-build-isolation \
+        --config-settings=--build-option=--plat-name="$3" -w "$work/$1-wheel" "$work/source"
+}
+
+# Name, pytest's -k, then the command that runs Python. Models pass between the systems through $work/models.
+check() {
+    rm -rf "$work/run"
+    mkdir "$work/run"
+    cp -r tests pyproject.toml "$work/run"
+    local python=("${@:3}")
+    (
+        cd "$work/run"
+        "${python[@]}" -m mlpfast info
+        "${python[@]}" -m mlpfast demo --epochs 2
+        "${python[@]}" -m mlpfast bench --workloads ${BENCH:-surrogate}
+        "${python[@]}" tests/support/exchange_models.py ../models "$1"
+        "${python[@]}" -m pytest -q -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
+            tests/_engine/test_{kernels,narrow_kernels,guard_pages,reference_bits,pool,concurrency,machine}.py \
+            tests/_io/test_saving.py tests/_training/test_{interrupts,stream}.py tests/network/test_quantize.py \
+            tests/cli/test_{cli,demo}.py
+    ) </dev/null 2>&1 | cat # Python under Wine needs pipes
+}
+
+windows() {
+    apt_install wine wine64
+    conda_install windows --platform win-64 python=3.11
+    pip_for "$work/windows/Lib/site-packages" win_amd64 "$openblas" "${for_tests[@]}" colorama
+    cross_build windows x86_64-windows-gnu win_amd64 .cp311-win_amd64.pyd
+    pip_for "$work/windows/Lib/site-packages" win_amd64 --no-deps "$work"/windows-wheel/*.whl
+    # Packages written in Rust need a function that Wine 8 lacks.
+    echo 'int SystemFunction036(void *, unsigned);
+          __declspec(dllexport) int ProcessPrng(void *to, long long n) { return SystemFunction036(to, n) & 1; }' >"$work/prng.c"
+    python -m ziglang cc -target x86_64-windows-gnu -shared "$work/prng.c" -ladvapi32 -o "$work/windows/bcryptprimitives.dll"
+    export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+    local wine
+    wine=$(dpkg -L wine64 | grep '/wine/wine64$')
+    "$wine" winecfg -v win10
+    check windows "not (naive or portable)" "$wine" "$work/windows/python.exe"
+}
+
+arm() {
+    apt_install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross llvm-19
+    python tools/neon_rate.py llvm-mca-19 aarch64-linux-gnu-gcc -fno-schedule-insns
+    conda_install arm --platform linux-aarch64 python=3.11
+    local packages=$work/arm/lib/python3.11/site-packages platform=manylinux_2_28_aarch64
+    pip_for "$packages" $platform --platform manylinux2014_aarch64 "$openblas" "${for_tests[@]}"
+    cross_build arm aarch64-linux-gnu.2.28 $platform .cpython-311-aarch64-linux-gnu.so
+    pip_for "$packages" $platform --no-deps "$work"/arm-wheel/*.whl
+    # Through a script, so that Python can start more of itself.
+    printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "$0.elf" "$@"\n' >"$work/arm/bin/emulated"
+    chmod +x "$work/arm/bin/emulated"
+    ln -sf python3.11 "$work/arm/bin/emulated.elf"
+    check arm "$(paste -sd ' ' tools/arm_tests.txt)" "$work/arm/bin/emulated"
+}
+
+macos() {
+    apt_install llvm-19
+    while read -r conda target platform; do
+        conda_install "$conda" --platform "$conda" --no-deps python=3.11
+        pip_for "$work/$conda/packages" "$platform" numpy "$openblas"
+        PATH=/usr/lib/llvm-19/bin:$PATH cross_build "$conda" "$target" "$platform" .cpython-311-darwin.so
+        python -m zipfile -e "$work/$conda-wheel"/*.whl "$work/$conda-wheel"
+        llvm-otool-19 -D "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib" | grep @rpath/libmlpfastownblas.dylib
+    done <<<"osx-arm64 aarch64-macos.11.0 macosx_11_0_arm64
+             osx-64 x86_64-macos.11.0 macosx_11_0_x86_64"
+}
+
+free-threaded() {
+    conda_install free-threaded python-freethreading pip
+    local python=$work/free-threaded/bin/python
+    "$python" -m pip install -q . "${for_tests[@]}"
+    (cd "$work" && "$python" -c 'import sys, mlpfast; assert not sys._is_gil_enabled()')
+    check free-threaded "not (test_kernels or guard_pages)" "$python" -X gil=0
+}
+
+rm -rf "$work/models"
+for system in ${*:-windows arm}; do
+    echo "== $system"
+    "$system"
+done
