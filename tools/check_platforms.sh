@@ -47,7 +47,7 @@ check() {
         "${python[@]}" -m mlpfast demo --epochs 2
         "${python[@]}" -m mlpfast bench --workloads ${BENCH:-surrogate}
         "${python[@]}" tests/support/exchange_models.py ../models "$1"
-        "${python[@]}" -m pytest -q -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
+        "${python[@]}" -m pytest -q --durations=8 -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
             tests/_engine/test_{kernels,narrow_kernels,guard_pages,reference_bits,pool,concurrency,machine}.py \
             tests/_io/test_saving.py tests/_training/test_{interrupts,stream}.py tests/network/test_quantize.py \
             tests/cli/test_{cli,demo}.py
@@ -83,7 +83,7 @@ arm() {
     printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "$0.elf" "$@"\n' >"$work/arm/bin/emulated"
     chmod +x "$work/arm/bin/emulated"
     ln -sf python3.11 "$work/arm/bin/emulated.elf"
-    check arm "$(paste -sd ' ' tools/arm_tests.txt)" "$work/arm/bin/emulated"
+    check arm "not (naive or blas or portable or float64 or test_cli or test_concurrency or test_interrupts)" "$work/arm/bin/emulated"
 }
 
 macos() {

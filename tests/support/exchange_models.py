@@ -1,4 +1,4 @@
-"""Adds this system's models and their predictions to a folder, and checks those that other systems left there.
+"""Adds this system's models and predictions to a folder, and checks those that other systems left there.
 
 python tests/support/exchange_models.py FOLDER NAME
 """
