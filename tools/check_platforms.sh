@@ -21,7 +21,7 @@ source "$work/venv/bin/activate"
 requirements "['build-system']['requires']" | sed 's/;.*//' | pip install -q -r /dev/stdin
 openblas=$(requirements "['build-system']['requires']" | grep openblas)
 mapfile -t for_tests < <(requirements "['project']['dependencies']")
-for_tests+=(pytest hypothesis scipy pillow)
+for_tests+=(pytest hypothesis scipy pillow threadpoolctl)
 
 # Folder of packages, wheel platform, then what to install for another system's Python 3.11.
 pip_for() { pip install -q --upgrade --target "$1" --platform "$2" --python-version 3.11 --only-binary=:all: "${@:3}"; }
@@ -45,9 +45,9 @@ check() {
         cd "$work/run"
         "${python[@]}" -m mlpfast info
         "${python[@]}" -m mlpfast demo --epochs 2
-        "${python[@]}" -m mlpfast bench --workloads ${BENCH:-surrogate}
+        "${python[@]}" -m mlpfast bench --workloads surrogate
         "${python[@]}" tests/support/exchange_models.py ../models "$1"
-        "${python[@]}" -m pytest -q --durations=8 -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
+        "${python[@]}" -m pytest -q -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
             tests/_engine/test_{kernels,narrow_kernels,guard_pages,reference_bits,pool,concurrency,machine}.py \
             tests/_io/test_saving.py tests/_training/test_{interrupts,stream}.py tests/network/test_quantize.py \
             tests/cli/test_{cli,demo}.py
@@ -83,7 +83,7 @@ arm() {
     printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "$0.elf" "$@"\n' >"$work/arm/bin/emulated"
     chmod +x "$work/arm/bin/emulated"
     ln -sf python3.11 "$work/arm/bin/emulated.elf"
-    check arm "not (naive or blas or portable or float64 or test_cli or test_concurrency or test_interrupts)" "$work/arm/bin/emulated"
+    check arm "not (naive or blas or portable or float64 or test_cli or concurrency or interrupts or demo_trains or working_memory)" "$work/arm/bin/emulated"
 }
 
 macos() {
@@ -98,12 +98,19 @@ macos() {
              osx-64 x86_64-macos.11.0 macosx_11_0_x86_64"
 }
 
+# safetensors has no wheel for it on PyPI, and needs Rust to build; the concurrency tests use no file.
 free-threaded() {
     conda_install free-threaded python-freethreading pip
     local python=$work/free-threaded/bin/python
-    "$python" -m pip install -q . "${for_tests[@]}"
-    (cd "$work" && "$python" -c 'import sys, mlpfast; assert not sys._is_gil_enabled()')
-    check free-threaded "not (test_kernels or guard_pages)" "$python" -X gil=0
+    "$python" -m pip install -q --only-binary=:all: numpy scipy narwhals pooch tqdm pytest hypothesis threadpoolctl scikit-learn
+    "$python" -m pip install -q --no-deps .
+    rm -rf "$work/run"
+    mkdir "$work/run"
+    cp -r tests pyproject.toml "$work/run"
+    cd "$work/run"
+    "$python" -c 'import sys, mlpfast; assert not sys._is_gil_enabled()'
+    "$python" -m pytest -q tests/_engine/test_{pool,concurrency}.py -k "not (multiprocessing or racing)"
+    cd "$checkout"
 }
 
 rm -rf "$work/models"

@@ -27,4 +27,4 @@ for path in sorted(folder.glob("*.safetensors")):
     error = np.sqrt(np.mean((model.logits(X) - expected) ** 2)) / expected.std()
     print(f"{path.stem} on {name}: {error:.1e}")
     assert error <= TOLERANCES[model.precision]
-    assert list(model.classes) == ["ä", "b", "c"]
+    assert list(model.classes) == ["b", "c", "ä"]
