@@ -14,7 +14,7 @@ from ._narrow import NarrowWeights
 from ._parameters import Parameters
 
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
-# With no dot product of int8, the products for each value that is rounded or scaled must be this many to gain.
+# With no dot product of int8, a layer gains only with this many products for each input and output.
 LEAST_REUSE = 64
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.

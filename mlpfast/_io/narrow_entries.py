@@ -1,6 +1,7 @@
 """A quantized layer's weights as tensors of a model file, and back."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,7 @@ def _read_layer(
     scales = [tensors.take_finite(f"{layer}.{side}", np.float32, width) for side, width in sides.items()]
     if values.min() < -LARGEST_INT8:
         raise ValueError(f"{name} has -128, but int8 weights run from -127 to 127")
-    weights = NarrowWeights(precision, *(np.array(part, order="C") for part in (values, *scales)))
+    parts: list[Any] = [np.array(part, order="C") for part in (values, *scales)]
+    weights = NarrowWeights(precision, *parts)
     require_finite(name, weights.widened())
     return replace(weights, float_products=flag(f"{layer}'s float_products", float_products))
