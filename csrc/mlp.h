@@ -264,6 +264,7 @@ typedef struct {
     const double *rates;    /* one for each batch */
     mlp_dropout dropout;    /* of the first */
     double *input_gradient; /* for a job that wants it: (count, inputs), in the units of x */
+    bool follows_forward;   /* it is one step, whose forward pass mlp_begin_step has just run */
     /* Unless NULL, asked now and then inside a very large batch whether to give it up. */
     bool (*interrupted)(void *context);
     void *context;
@@ -275,7 +276,8 @@ typedef struct {
     bool csr;      /* see mlp_multiplies_csr */
     bool lazy;     /* with csr: only the weights of inputs that a batch holds are updated */
     bool input_gradient;
-    bool bfloat16; /* products may be of that type, where it is faster */
+    bool lone_steps; /* the caller does other work between any two */
+    bool bfloat16;   /* products may be of that type, where it is faster */
 } mlp_job;
 
 /* The thread plan and all working memory for that job. */
@@ -289,6 +291,9 @@ void mlp_planned_grid(int parts[2], const mlp_workspace *workspace, int op);
 /* Runs the steps without allocating. optimizer->steps counts those completed. */
 mlp_status mlp_train(mlp_workspace *workspace, mlp_optimizer *optimizer, const mlp_dataset *data,
                      const mlp_steps *steps);
+/* The forward pass of a step on all of x, for a gradient that depends on the logits (rows, outputs). Returns
+ * false if they are not finite, or might differ in a bit from a prediction's. */
+bool mlp_begin_step(void *logits, mlp_workspace *workspace, const mlp_input_matrix *x, mlp_dropout dropout);
 /* One step by a gradient that is laid out like the parameters. If it could overflow, nothing changes. */
 mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *optimizer, const void *gradient, double rate);
 /* The sum of each batch's loss times its rows, over the steps since this was last asked. */

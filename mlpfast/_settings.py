@@ -184,7 +184,7 @@ Loss: TypeAlias = str | Huber | Quantile | LossFunction
 
 
 def check_optimizer(optimizer: object) -> None:
-    if not isinstance(optimizer, SGD | Adam | None):
+    if not (optimizer is None or isinstance(optimizer, Optimizer)):
         raise TypeError(mismatch("optimizer", "mlpfast.SGD(...) or mlpfast.Adam(...)", optimizer))
 
 

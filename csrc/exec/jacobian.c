@@ -2,6 +2,8 @@
  * those are fewer, an input (a pass of tangents). */
 #include "row_blocks.h"
 
+#include <string.h>
+
 static bool goes_forward(const mlp_network *net) { return mlp_width(net, 0) < mlp_width(net, net->n_ops); }
 static int rows_an_example(const mlp_network *net) {
     return mlp_width(net, goes_forward(net) ? 0 : net->n_ops);
@@ -11,6 +13,14 @@ static mlp_matrix take(const mlp_pass *p, char **memory, int columns) {
     const mlp_matrix taken = {*memory, mlp_padded(columns, p->kernels->item)};
     *memory += taken.stride * p->rows * p->kernels->item;
     return taken;
+}
+
+/* The forward pass has one row for each example. This gives each row of the block its example's, in place. */
+static void repeat_examples(const mlp_pass *p, mlp_matrix matrix) {
+    const int each = rows_an_example(p->net), before = (int)(p->batch.first % each);
+    for (int i = p->rows - 1; i > (before + i) / each; i--)
+        memcpy(mlp_window(p, matrix, i, 0).data, mlp_window(p, matrix, (before + i) / each, 0).data,
+               (size_t)(matrix.stride * p->kernels->item));
 }
 
 /* Each row of `derivatives` is a row of its example's Jacobian, or a column. */
@@ -39,9 +49,10 @@ static int jacobian_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memor
         p->tensors[t].gradient = take(p, &memory, mlp_width(net, t));
     }
     const mlp_tensor x = p->tensors[0], logits = p->tensors[last];
-    int64_t examples[MLP_CHUNK_ROWS];
-    for (int i = 0; i < p->rows; i++) examples[i] = (p->batch.first + i) / rows_an_example(net);
-    p->kernels->gather(x.value, blocks->x, &net->input_scaling, (mlp_rows){examples, 0, p->rows},
+    const int rows = p->rows, each = rows_an_example(net);
+    const int64_t first_example = p->batch.first / each;
+    p->rows = (int)((p->batch.first + rows - 1) / each - first_example) + 1;
+    p->kernels->gather(x.value, blocks->x, &net->input_scaling, (mlp_rows){NULL, first_example, p->rows},
                        (mlp_range){0, inputs});
 
     /* The derivative of a network that ends in a bare product does not depend on that product's value. */
@@ -49,12 +60,16 @@ static int jacobian_block(const mlp_row_blocks *blocks, mlp_pass *p, char *memor
     const int needed = last - ends_linear;
     mlp_forward(p, needed);
     p->position = last;
+    p->rows = rows;
+    for (int t = 0; t <= needed; t++) {
+        repeat_examples(p, p->tensors[t].value);
+        if (t > 0) repeat_examples(p, p->tensors[t].gradient);
+    }
     const int bad = p->kernels->find_bad_row(p->tensors[needed].value, p->rows, mlp_width(net, needed));
     if (bad >= 0) return bad;
     const bool forward = goes_forward(net);
     if (!ends_linear) p->kernels->outputs(logits.value, logits.value, p->rows, outputs, net->output, false);
-    p->kernels->unit_rows(forward ? x.gradient : logits.gradient, p->rows, rows_an_example(net),
-                          p->batch.first);
+    p->kernels->unit_rows(forward ? x.gradient : logits.gradient, p->rows, each, p->batch.first);
     if (forward) mlp_tangents(p);
     if (!ends_linear)
         p->kernels->output_derivatives(logits.gradient, logits.value, p->rows, outputs, net->output);

@@ -12,6 +12,7 @@ static const double CACHED_LINES = 8192;
  * gives.
  */
 static const double LEAST_WORKER_CYCLES = 8000;
+static const double LONE_STEP_CYCLES = 30000;
 /* Tensor-parallel ops need the whole batch in memory at once. */
 enum { MOST_TENSOR_PARALLEL_ROWS = 4096 };
 
@@ -77,6 +78,8 @@ static double tensor_parallel(shape s, const mlp_op *op, mlp_grid grid, int work
 
 static double plan_for(mlp_grid *grids, const mlp_network *net, mlp_job job, int workers) {
     double total = 2 * barrier(workers);
+    /* The weights must first reach the other cores, and the gradient come back. */
+    if (job.lone_steps && workers > 1) total += LONE_STEP_CYCLES;
     for (int i = 0; i < net->n_ops; i++) {
         const shape s = shape_of(net, i, job);
         double best = data_parallel(s, workers);

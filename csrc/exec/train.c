@@ -103,7 +103,8 @@ static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, 
     p->rows = mlp_length(own);
     p->rows_before = rows_before;
     w->has_loss = false;
-    if (!space->job.csr)
+    p->position = run->steps.follows_forward ? space->net->n_ops : 0;
+    if (!space->job.csr && !run->steps.follows_forward)
         load_inputs(w, run, (mlp_rows){order + next, 0, (int)least(space->micro_batch, total - next)});
 }
 
@@ -233,6 +234,26 @@ mlp_status mlp_train(mlp_workspace *space, mlp_optimizer *optimizer, const mlp_d
     optimizer->steps += next.step;
     mlp_set_float_mode(mode);
     return run.failed ? MLP_NOT_FINITE : status;
+}
+
+bool mlp_begin_step(void *logits, mlp_workspace *space, const mlp_input_matrix *x, mlp_dropout dropout) {
+    const mlp_network *net = space->net;
+    const int last = net->n_ops, outputs = mlp_width(net, last);
+    if (space->n_workers > 1 || space->job.csr || x->rows != space->micro_batch || outputs == 1 ||
+        mlp_uses_blas(net))
+        return false;
+    const mlp_float_mode mode = mlp_flush_denormals();
+    mlp_pass *p = &space->first_worker->pass;
+    *p->prefetch = (mlp_prefetch_queue){0};
+    p->batch = (mlp_rows){NULL, 0, p->rows = space->micro_batch};
+    p->position = p->first = p->rows_before = 0;
+    mlp_set_dropout(p, dropout, 0);
+    p->kernels->gather(p->tensors[0].value, x, &net->input_scaling, p->batch, (mlp_range){0, x->columns});
+    mlp_forward(p, last);
+    const mlp_matrix z = p->tensors[last].value;
+    p->kernels->outputs((mlp_matrix){logits, outputs}, z, p->rows, outputs, MLP_IDENTITY_OUT, false);
+    mlp_set_float_mode(mode);
+    return p->kernels->find_bad_row(z, p->rows, outputs) < 0;
 }
 
 double mlp_take_loss(mlp_workspace *space) {

@@ -30,7 +30,10 @@ static bool skipping_pays(const mlp_gemm *p) {
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH, widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
+    /* Narrower tiles are taller, which pays if they leave none of a few rows over. */
+    const bool taller = DENSE_VECTORS == 3 && s->rows < 24 && s->rows % 6 == 0 && s->rows % 4 != 0;
+    const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH,
+              widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS - taller;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + 128 * PANEL;
     s->prefetch = p->prefetch;
@@ -54,6 +57,8 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             load_b(s, p, from, room);
             sparse ? sparse_panel(s) : dense_panel(s);
         }
+        const mlp_block sums = {{s->carried, PANEL}, s->row, s->column, s->rows, s->columns, 1, 0};
+        if (waits_for_panel(s->epilogue)) s->apply_epilogue(s->epilogue, &sums);
     }
 }
 

@@ -66,7 +66,6 @@ NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
 #define CASE(kind)                                                                                           \
     case kind: simple_epilogue_block(kind, e, *block); break;
         SIMPLE_KINDS(CASE)
-        CASE(MLP_MULTIPLY)
 #undef CASE
     case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block); break;
     case MLP_ADAM_STEP: update_block(MLP_ADAM_STEP, e, *block); break;

@@ -3,7 +3,8 @@
 #include "activations.h"
 
 #define SIMPLE_KINDS(CASE)                                                                                   \
-    CASE(MLP_STORE) CASE(MLP_ADD) CASE(MLP_BIAS) CASE(MLP_BIAS_RELU) CASE(MLP_GATE) CASE(MLP_DESCEND)
+    CASE(MLP_STORE)                                                                                          \
+    CASE(MLP_ADD) CASE(MLP_BIAS) CASE(MLP_BIAS_RELU) CASE(MLP_GATE) CASE(MLP_DESCEND) CASE(MLP_MULTIPLY)
 
 /* `extra` points to this vector's bias or gate. */
 INLINE void simple_epilogue(const mlp_epilogue_kind kind, real *out, const real *extra, vec minus_rate,

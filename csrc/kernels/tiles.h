@@ -107,6 +107,9 @@ INLINE void to_floats(vec *c, const wvec *sums, const int rows, const int vector
 #endif
 }
 
+/* An activation is a long chain of steps, and needs more vectors in flight than one tile has. */
+INLINE bool waits_for_panel(const mlp_epilogue *e) { return e->kind == MLP_ACTIVATE; }
+
 INLINE void end_tile(const wvec *given, const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
     vec c[MOST_SUMS];
@@ -127,9 +130,10 @@ INLINE void end_tile(const wvec *given, const int rows, const int vectors, const
         default: break;
         }
     /* A GEMM of one block carries nothing, so its tiles can all pass through the same few lines. */
-    const mlp_matrix sums = {s->carried + (s->first && s->last ? 0 : i * PANEL), PANEL};
+    const bool waits = !s->last || waits_for_panel(e);
+    const mlp_matrix sums = {s->carried + (s->first && !waits ? 0 : i * PANEL), PANEL};
     emit_tile(MLP_STORE, c, rows, vectors, sums, sums, vzero());
-    if (s->last) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
+    if (!waits) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
 /* Runs whole tiles from row i on, and returns the first row left over. */
@@ -159,6 +163,7 @@ INLINE void dense_rows(const int vectors, const panel *s) {
     const int most = MOST_SUMS / vectors < 8 ? MOST_SUMS / vectors : 8;
     int i = dense_tiles(most, vectors, s, 0);
     if (most > 4) i = dense_tiles(4, vectors, s, i);
+    i = dense_tiles(3, vectors, s, i);
     i = dense_tiles(2, vectors, s, i);
     dense_tiles(1, vectors, s, i);
 }

@@ -6,7 +6,7 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from libc.limits cimport INT_MAX
-from libc.math cimport NAN
+from libc.math cimport NAN, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -126,6 +126,19 @@ cdef int describe_plain_array(mlp_input_matrix *matrix, given) except -1:
     matrix.column_stride = values.strides[dimensions - 1]
     matrix.row_stride = values.strides[0] if matrix.rows > 1 else matrix.columns * <ptrdiff_t>matrix.item
     return dimensions
+
+
+def is_plainly_finite(cnp.ndarray values not None, double largest):
+    """False also for any but a contiguous array of floats."""
+    cdef int number = cnp.PyArray_TYPE(values)
+    if not cnp.PyArray_ISCARRAY_RO(values) or (number != cnp.NPY_FLOAT32 and number != cnp.NPY_FLOAT64):
+        return False
+    cdef void *data = cnp.PyArray_DATA(values)
+    cdef cnp.npy_intp i
+    for i in range(cnp.PyArray_SIZE(values)):
+        if not fabs((<float *>data)[i] if number == cnp.NPY_FLOAT32 else (<double *>data)[i]) <= largest:
+            return False
+    return True
 
 
 def is_plain_batch(given, int columns):
@@ -327,7 +340,8 @@ cdef class Network:
     @cython.critical_section
     def set_scalings(self, inputs, targets):
         if self.entry != NULL:  # a call from C holds no reference to the scalings that it began with
-            self.owners.update({id(scaling): scaling for scaling in self.scalings})
+            for scaling in self.scalings:
+                self.owners[id(scaling)] = scaling
         describe_scaling(&self.c.input_scaling, inputs)
         describe_scaling(&self.c.target_scaling, targets)
         self.scalings = inputs, targets

@@ -132,13 +132,14 @@ cdef extern from "mlp.h" nogil:
         const double *rates
         mlp_dropout dropout
         double *input_gradient
+        bint follows_forward
         c_bool (*interrupted)(void *context) noexcept nogil
         void *context
 
     ctypedef struct mlp_job:
         int64_t batch
         int moments
-        bint csr, lazy, input_gradient, bfloat16
+        bint csr, lazy, input_gradient, lone_steps, bfloat16
 
     ctypedef struct mlp_workspace:
         pass
@@ -162,6 +163,7 @@ cdef extern from "mlp.h" nogil:
     int mlp_planned_workers(const mlp_workspace *)
     void mlp_planned_grid(int *parts, const mlp_workspace *, int op)
     mlp_status mlp_train(mlp_workspace *, mlp_optimizer *, const mlp_dataset *, const mlp_steps *)
+    bint mlp_begin_step(void *logits, mlp_workspace *, const mlp_input_matrix *, mlp_dropout)
     mlp_status mlp_apply(const mlp_network *, mlp_optimizer *, const void *gradient, double rate)
     void *mlp_claim_entry_point(const mlp_shared_network *)
     void mlp_release_entry_point(const mlp_shared_network *)

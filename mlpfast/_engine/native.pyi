@@ -28,6 +28,7 @@ def open_blas(path: bytes) -> tuple[str, str]:
 
 def run_multiply_adds(isa: str, iterations: int) -> float: ...
 def shuffle(items: Array, seed: int, draw: int) -> None: ...
+def is_plainly_finite(values: Array, largest: float) -> bool: ...
 def is_plain_batch(given: object, columns: int) -> bool:
     """Whether it is an ndarray (rows, columns) of the commonest kinds."""
 
@@ -123,6 +124,7 @@ class Workspace:
         lazy: bool = False,
         bfloat16: bool = False,
         input_gradient: bool = False,
+        lone_steps: bool = False,
     ) -> None: ...
     def copy(self, to: Array, source: Array) -> None:
         """For buffers from `Network.zeros`; each worker takes the part that is in its cache."""
@@ -134,6 +136,9 @@ class Workspace:
     def plan(self) -> tuple[int, list[tuple[int, int]]]:
         """The number of workers, and how many ways they split each op's inputs and outputs."""
 
+    def begin_step(self, x: InputMatrix, dropout: tuple[int, int]) -> Array | None:
+        """The logits, if this workspace can keep their forward pass for `train`."""
+
     def train(
         self,
         optimizer: Optimizer,
@@ -142,6 +147,7 @@ class Workspace:
         rates: Array,
         dropout: tuple[int, int] | None = None,
         input_gradient: Array | None = None,
+        follows_forward: bool = False,
     ) -> bool:
         """Adds to `optimizer.steps`. False if it stopped at a batch whose loss is not finite."""
 

@@ -57,8 +57,9 @@ cdef class Workspace:
     cdef Network network
 
     def __init__(self, Network network not None, InputMatrix x not None, int64_t batch, int moments=2,
-                 bint lazy=False, bint bfloat16=False, bint input_gradient=False):
+                 bint lazy=False, bint bfloat16=False, bint input_gradient=False, bint lone_steps=False):
         cdef mlp_job job
+        job.lone_steps = lone_steps
         job.batch, job.moments, job.bfloat16, job.input_gradient = batch, moments, bfloat16, input_gradient
         job.csr = not input_gradient and mlp_multiplies_csr(network.c, &x.c, lazy)
         job.lazy = lazy and job.csr
@@ -92,9 +93,27 @@ cdef class Workspace:
             grids.append((parts[0], parts[1]))
         return mlp_planned_workers(self.c), grids
 
+    cdef tuple take_network(self):
+        """Returns the scalings, which must be held for as long as C may read them."""
+        with cython.critical_section(self.network):
+            self.net = self.network.shared.net
+            return self.network.scalings
+
+    def begin_step(self, InputMatrix x not None, tuple dropout):
+        cdef cnp.npy_intp shape[2]
+        shape[0], shape[1] = x.c.rows, self.net.ops[self.net.n_ops - 1].outputs
+        cdef cnp.ndarray logits = cnp.PyArray_EMPTY(2, shape, self.network.real, 0)
+        cdef mlp_dropout key = describe_dropout(dropout)
+        cdef tuple scalings = self.take_network()
+        cdef bint done
+        with nogil:
+            done = mlp_begin_step(cnp.PyArray_DATA(logits), self.c, &x.c, key)
+        return logits if done else None
+
     def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, tuple dropout=None,
-              input_gradient=None):
+              input_gradient=None, bint follows_forward=False):
         cdef mlp_steps steps
+        steps.follows_forward = follows_forward
         steps.order, steps.count = <int64_t *>address(order, cnp.NPY_INT64), len(order)
         steps.rates = <double *>address(rates, cnp.NPY_FLOAT64)
         steps.dropout = describe_dropout(dropout)
@@ -102,9 +121,7 @@ cdef class Workspace:
         cdef list errors = []
         steps.interrupted, steps.context = signal_raised, <void *>errors
         cdef mlp_status status
-        cdef tuple scalings
-        with cython.critical_section(self.network):
-            self.net, scalings = self.network.shared.net, self.network.scalings
+        cdef tuple scalings = self.take_network()
         with nogil:
             status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
         if errors:

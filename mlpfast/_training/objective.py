@@ -93,6 +93,8 @@ class Objective:
 def checked_rows(name: str, given: Any, shape: tuple[int, ...], dtype: Any, rows: Array | range) -> Array:
     """What the user computed for those rows. A single column may come flat."""
     values = real_array(name, given)
+    if values.shape == shape and _engine.is_plainly_finite(values, LARGEST[dtype.itemsize]):
+        return values
     if values.shape != shape and (shape[1] > 1 or values.shape != shape[:1]):
         raise ValueError(f"{name} must have shape {shape if shape[1] > 1 else shape[:1]}, got {values.shape}")
     values = values.reshape(shape)

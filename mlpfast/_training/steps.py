@@ -27,23 +27,35 @@ class _Backward:
 
 
 class Tape:
-    """One forward pass. It keeps its inputs and dropout key, from which `backward` computes it again."""
+    """One forward pass. It keeps its inputs and dropout key, from which `backward` can compute it again."""
 
     def __init__(self, model: Model, X: Any) -> None:
         self._model, self._token = model, model.engine.begin_reading()
-        self._x = model.read(X).copy()  # loops reuse their buffers
+        # Loops reuse their buffers.
+        self._x = model.read(X.copy()) if type(X) is np.ndarray else model.read(X).copy()
         step, earlier = model.train_state.steps, model.tapes
         model.tapes = step, earlier[1] + 1 if earlier[0] == step else 1
         self._dropout = (model.seed + model.tapes[1]) % 2**64, step
-        outputs = model.run(self._x, _engine.LOGITS, dropout=self._dropout)
+        # In a loop, the last backward pass has left a workspace that can keep the tensors.
+        plan = self._plan(False)
+        job = model.spare_backward.pop(plan, None)  # so that two tapes never share it
+        outputs = job.workspace.begin_step(self._x.matrix, self._dropout) if job else None
+        self._kept = {plan: job} if outputs is not None else {}
+        if outputs is None:
+            model.spare_backward |= {plan: job} if job else {}
+            outputs = model.run(self._x, _engine.LOGITS, dropout=self._dropout)
+        model.engine.end_reading(self._token)
         self.outputs: Array = outputs[0] if self._x.single else outputs
+
+    def _plan(self, with_inputs: bool) -> object:
+        return self._x.values.shape[0], with_inputs, self._model.engine.multiplies_csr(self._x.matrix)
 
     def backward(self, d_outputs: Any, inputs: bool = False) -> Gradients:
         """The gradient of `sum(outputs * d_outputs)`. With `inputs`, its `.inputs` is the gradient by X."""
         model, x, shape = self._model, self._x, self._model.architecture
         if model.engine.begin_reading() != self._token:
             raise RuntimeError("the network has changed since this tape was made; call forward again")
-        count, with_inputs = len(x), flag("inputs", inputs)
+        count, with_inputs = x.values.shape[0], flag("inputs", inputs)
         given = np.atleast_1d(d_outputs)[None] if x.single else d_outputs
         derivative = checked_rows("d_outputs", given, (count, shape.outputs), shape.dtype, range(count))
         gradient = model.engine.zeros()
@@ -60,15 +72,20 @@ class Tape:
         """A training step that stores its gradient."""
         model, engine, x = self._model, self._model.engine, self._x
         count, inputs = len(derivative), by_inputs is not None
-        plan = count, inputs, engine.multiplies_csr(x.matrix)
-        # It is taken out, so that two threads never share it.
-        job = model.spare_backward.pop(plan, None) or _Backward(
-            _engine.Workspace(engine, x.matrix, count, 0, input_gradient=inputs),
-            np.arange(count),
-            Objective("given_gradient", 0, 1, count),
+        kept = self._kept.pop(plan := self._plan(inputs), None)
+        job = (
+            kept
+            or model.spare_backward.pop(plan, None)
+            or _Backward(
+                _engine.Workspace(engine, x.matrix, count, 0, input_gradient=inputs, lone_steps=True),
+                np.arange(count),
+                Objective("given_gradient", 0, 1, count),
+            )
         )
         bound, sink = job.objective.bind_gradient(x, derivative), _engine.Optimizer.sink(engine, gradient)
-        if not job.workspace.train(sink, bound, job.rows, _ONE_RATE, self._dropout, by_inputs):
+        if not job.workspace.train(
+            sink, bound, job.rows, _ONE_RATE, self._dropout, by_inputs, kept is not None
+        ):
             raise ValueError(f"the backward pass overflows {model.architecture.dtype}")
         model.spare_backward = {plan: job}
 

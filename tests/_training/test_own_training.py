@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from graphs import gradient_arrays, random_graph
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -205,3 +206,22 @@ def test_a_step_that_would_overflow_is_not_taken():
     with pytest.raises(DivergenceError, match="rate of 1e"):
         net.apply(net.forward(X).backward(Y), SGD(1e38))
     assert_array_equal(net.predict(X), network(dtype="float32").predict(X))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_tape_that_keeps_its_tensors_changes_no_bit(seed):
+    """The later tapes of a loop borrow a workspace; those of a fresh copy cannot."""
+    net, X = random_graph(seed, dropout=True, threads=1)
+    d_outputs = np.random.default_rng(seed).normal(size=(len(X), net.n_outputs))
+    for step in range(3):
+        fresh, rows = copy.deepcopy(net).forward(X + step), X + step
+        tape, other = net.forward(rows), net.forward(-rows)
+        other.backward(d_outputs)
+        assert np.array_equal(tape.outputs, fresh.outputs)
+        for inputs in (False, False, True)[:: -1 if seed % 2 else 1]:
+            gradients = [gradient_arrays(each.backward(d_outputs, inputs)) for each in (tape, fresh)]
+            assert all(map(np.array_equal, *gradients))
+        net.apply(tape.backward(d_outputs))
+    X[3, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 3"):
+        net.forward(X)
