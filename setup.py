@@ -146,7 +146,15 @@ class BuildEngine(build_ext):
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(draft, path)
 
+    def accepts(self, flag: str) -> bool:
+        command = [*self.compiler.compiler_so, "-Werror", flag, "-E", "-x", "c", os.devnull]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
     def build_extension(self, extension: Extension) -> None:
+        # GCC would clear small structs with `rep stos`, which is slow to start.
+        if not TARGET and self.accepts(flag := "-mmemset-strategy=libcall:-1:noalign"):
+            FLAGS.append(flag)
+            extension.extra_compile_args = FLAGS
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             builds = [pool.submit(self.compile_kernels, *build) for build in kernel_builds()]
             extension.extra_objects = [build.result() for build in builds]

@@ -22,8 +22,9 @@ def _input_sizes(weights: Array) -> Array:
     """
     squares, inputs = np.square(weights, dtype=np.float64), np.ones(weights.shape[1])
     for _ in range(4):
-        outputs = squares @ (1 / _or_one(inputs))
-        inputs = (1 / _or_one(outputs)) @ squares
+        # Not through BLAS, whose threads would spin on during the first predictions.
+        outputs = np.einsum("ji,i->j", squares, 1 / _or_one(inputs))
+        inputs = np.einsum("ji,j->i", squares, 1 / _or_one(outputs))
     return np.asarray(np.sqrt(inputs))
 
 

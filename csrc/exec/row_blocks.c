@@ -9,6 +9,7 @@ enum {
     CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
     CACHED_ROWS = 256 << 10,    /* bytes */
     BLOCK_BYTES = 4 << 20,
+    WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
 };
 
@@ -91,7 +92,7 @@ mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
     s->scratch_bytes = mlp_network_scratch(s->net, 0, s->net->has_packed_weights);
     s->tensor_bytes =
         (size_t)mlp_ceil_div((s->net->n_ops + 1) * (int)sizeof(mlp_tensor), MLP_LINE) * MLP_LINE;
-    s->worker_bytes = s->scratch_bytes + s->tensor_bytes + s->row_bytes * (size_t)s->block_rows;
+    s->worker_bytes = s->scratch_bytes + s->tensor_bytes + s->row_bytes * (size_t)s->block_rows + WORKER_GAP;
     s->memory = mlp_thread_memory(s->worker_bytes * (size_t)s->workers);
     if (!s->memory) return MLP_NO_MEMORY;
 

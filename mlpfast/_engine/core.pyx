@@ -382,7 +382,7 @@ cdef class Network:
         out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
         request.out = cnp.PyArray_DATA(out)
 
-        cdef int64_t bad_row = 0, chunk = rows_between_looks(work) * net.threads
+        cdef int64_t bad_row = 0, chunk = rows if rows <= 256 else rows_between_looks(work) * net.threads
         cdef mlp_status status = MLP_OK
         while status == MLP_OK and request.end < rows:
             if request.end:

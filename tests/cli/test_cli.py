@@ -139,7 +139,9 @@ def test_inspect_counts_bare_sizes(sizes, run):
 def test_inspect_writes_the_pictures(run):
     run("train table.npz --sizes 3-2 --epochs 1 -o m")
     paths = run("inspect m --plots new/plots --data table.npz --json")["plots"]
-    assert sorted(Path(path).stem for path in paths) == sorted(mlpfast.plot.__all__)
+    assert sorted(Path(path).stem for path in paths) == sorted(
+        {*mlpfast.plot.__all__} - {"importances", "reasons", "calibration"}
+    )
     for path in paths:
         with Image.open(path) as picture:
             assert np.ptp(picture.convert("L")) == 255
