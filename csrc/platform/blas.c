@@ -45,7 +45,8 @@ static void guard_fork_and_exit(void) {
 }
 #endif
 
-static const char *load(const char *path) {
+const char *mlp_load_blas(const char *path) {
+    if (sgemm) return NULL;
     const char *problem;
     void *library = mlp_open_library(path, &problem);
     if (!library) return problem;
@@ -60,14 +61,6 @@ static const char *load(const char *path) {
         sgemm = mlp_find_symbol(library, "scipy_cblas_sgemm");
     }
     return sgemm ? NULL : "the library lacks a function of scipy-openblas32";
-}
-
-const char *mlp_load_blas(const char *path) {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&mutex);
-    const char *problem = sgemm ? NULL : load(path);
-    pthread_mutex_unlock(&mutex);
-    return problem;
 }
 
 const char *mlp_blas_version(void) { return get_config(); }

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, auto_pickle=False, freethreading_compatible=True
+# cython: language_level=3, boundscheck=False, auto_pickle=False
 """Buffers in, GIL released, status to exception. Callers have checked shapes and values."""
 
 cimport cython
@@ -18,11 +18,6 @@ import numpy as np
 cdef extern from "Python.h":
     # Unlike a pthread's identity, this number is never given to a later thread, even in a forked child.
     uint64_t this_thread "PyThreadState_GetID(PyThreadState_Get())"
-
-cdef extern from *:
-    # C callers read a network's lock while they hold nothing of Python's.
-    """#define store_atomically(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)"""
-    void store_atomically(uint64_t *place, uint64_t value) noexcept
 
 cnp.import_array()
 
@@ -219,8 +214,6 @@ cdef object aligned_zeros(ptrdiff_t length, int type_number):
 
 
 cdef class Network:
-    """Its critical sections guard the lock and the scalings where there is no GIL to do so."""
-
     cdef mlp_shared_network shared
     cdef mlp_network *c
     cdef int real
@@ -307,7 +300,6 @@ cdef class Network:
     def multiplies_csr(self, InputMatrix x not None, bint lazy=False):
         return mlp_multiplies_csr(self.c, &x.c, lazy)
 
-    @cython.critical_section
     def entry_point(self):
         if self.entry == NULL:
             self.entry = <void *>mlp_claim_entry_point(&self.shared)
@@ -337,7 +329,6 @@ cdef class Network:
         out = np.empty((x.c.rows, x.c.columns), np.float64 if wide else np.float32)
         return self.scan(MLP_COPY_AS_F64 if wide else MLP_COPY_AS_F32, x, None, None, out)
 
-    @cython.critical_section
     def set_scalings(self, inputs, targets):
         if self.entry != NULL:  # a call from C holds no reference to the scalings that it began with
             for scaling in self.scalings:
@@ -351,22 +342,18 @@ cdef class Network:
                            "forked); wait for that to end, or work on a copy")
 
     cpdef uint64_t begin_reading(self) except? 0:
-        with cython.critical_section(self):
-            if self.shared.writer and self.shared.writer != this_thread:
-                self.refuse()
-            return self.shared.writes
+        if self.shared.writer and self.shared.writer != this_thread:
+            self.refuse()
+        return self.shared.writes
 
     cpdef int end_reading(self, uint64_t token) except -1:
-        with cython.critical_section(self):
-            return self.refuse() if token != self.shared.writes else 0
+        return self.refuse() if token != self.shared.writes else 0
 
     cdef object run(self, mlp_request *request, const mlp_input_matrix *x, int64_t rows, bint single):
         cdef uint64_t token = self.begin_reading()
         # Held on the stack, in case a fit replaces the scalings while the GIL is released.
-        cdef mlp_network net
-        cdef tuple scalings
-        with cython.critical_section(self):
-            net, scalings = self.shared.net, self.scalings
+        cdef mlp_network net = self.shared.net
+        cdef tuple scalings = self.scalings
         cdef cnp.npy_intp shape[3]
         shape[0], shape[1], shape[2] = rows, net.ops[net.n_ops - 1].outputs, x.columns
         cdef int dimensions = 2, number = self.real
@@ -441,18 +428,15 @@ cdef class Writing:
             network.refuse()
 
     cdef bint take(self, Network network) noexcept:
-        with cython.critical_section(network):
-            if network.shared.writer:
-                return False
-            store_atomically(&network.shared.writer, this_thread)
-            store_atomically(&network.shared.writes, network.shared.writes + 1)
-        self.network = network
+        if network.shared.writer:
+            return False
+        self.network, network.shared.writer = network, this_thread
+        network.shared.writes += 1
         return True
 
     cdef void release(self) noexcept:
         if self.network is not None:
-            with cython.critical_section(self.network):
-                store_atomically(&self.network.shared.writer, 0)
+            self.network.shared.writer = 0
             self.network = None
 
     def __enter__(self):

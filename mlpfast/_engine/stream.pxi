@@ -128,7 +128,7 @@ cdef class Stream:
                 or not self.batch <= rows <= min(self.most_rows, (len(self.rates) - self.rates_used) * self.batch)):
             return False
         cdef Writing hold = Writing.__new__(Writing)
-        if shared.writes != self.writes or not hold.take(self.network) or shared.writes != self.writes + 1:
+        if shared.writes != self.writes or not hold.take(self.network):
             return False
         self.writes = shared.writes
         cdef int64_t *memory = <int64_t *>PyMem_Malloc(2 * rows * sizeof(int64_t))

@@ -95,9 +95,8 @@ cdef class Workspace:
 
     cdef tuple take_network(self):
         """Returns the scalings, which must be held for as long as C may read them."""
-        with cython.critical_section(self.network):
-            self.net = self.network.shared.net
-            return self.network.scalings
+        self.net = self.network.shared.net
+        return self.network.scalings
 
     def begin_step(self, InputMatrix x not None, tuple dropout):
         cdef cnp.npy_intp shape[2]
