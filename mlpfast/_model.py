@@ -150,7 +150,8 @@ class Model:
 
     def engine_optimizer(self, **overrides: Any) -> _engine.Optimizer:
         """The present optimizer with its state. `overrides` replace its settings."""
-        state, spare = self.train_state, None if overrides else self._spare_optimizer
+        state = self.train_state
+        spare = None if overrides else self._spare_optimizer
         if (
             spare
             and spare[0] is state.optimizer
@@ -159,9 +160,11 @@ class Model:
         ):
             return spare[2]
         settings = state.optimizer.engine_settings() | overrides
-        rule = _engine.Optimizer(self.engine, moments=state.moments, steps=state.optimizer_steps, **settings)
-        self._spare_optimizer = None if overrides else (state.optimizer, state.moments, rule)
-        return rule
+        compiled = _engine.Optimizer(
+            self.engine, moments=state.moments, steps=state.optimizer_steps, **settings
+        )
+        self._spare_optimizer = None if overrides else (state.optimizer, state.moments, compiled)
+        return compiled
 
     def workspace_for(
         self, x: Inputs, batch: int, lazy: bool = False, bfloat16: bool = False

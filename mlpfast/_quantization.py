@@ -39,8 +39,7 @@ def _float32_copy(model: Model) -> Model:
     return copy
 
 
-def _frozen(model: Model, precision: str, narrow: dict[int, NarrowWeights]) -> Model:
-    copy = _float32_copy(model)
+def _freeze(copy: Model, precision: str, narrow: dict[int, NarrowWeights]) -> Model:
     copy.freeze(precision, [narrow.get(layer) for layer in range(len(copy.weights))])
     return copy
 
@@ -75,7 +74,7 @@ def _checked(model: Model, precision: str, narrow: dict[int, NarrowWeights], x: 
         }
 
     def attempt(layers: list[int]) -> tuple[float, Model]:
-        copy = _frozen(model, precision, {layer: narrow[layer] for layer in layers})
+        copy = _freeze(_float32_copy(model), precision, {layer: narrow[layer] for layer in layers})
         return _excess(copy.run(x, _engine.LOGITS, rows), exact, model.architecture.output, precision), copy
 
     excess, copy = attempt(layers := list(narrow))
@@ -107,13 +106,12 @@ def quantized(model: Model, precision: Any, X: Any) -> Model:
     if model.precision:
         raise ValueError(f"this network is already quantized to {model.precision}; quantize the original")
     with model.reading():
+        copy = _float32_copy(model)
         narrow = {
             layer: _narrow(model, weights, precision)
-            for layer, weights in enumerate(_float32_copy(model).weights)
+            for layer, weights in enumerate(copy.weights)
             if weights.size >= LEAST_WEIGHTS
         }
-        return (
-            _frozen(model, precision, narrow)
-            if X is None
-            else _checked(model, precision, narrow, model.read(X))
-        )
+        if X is None:
+            return _freeze(copy, precision, narrow)
+        return _checked(model, precision, narrow, model.read(X))

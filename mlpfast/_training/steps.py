@@ -98,8 +98,8 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
         schema = model.schema if before.steps else deferred(model, model.schema)
         model.use_optimizer(optimizer := optimizer or (Adam() if before.default_recipe else before.optimizer))
         state = model.train_state
-        rule = model.engine_optimizer()
-        if not rule.apply(gradient, optimizer.lr):
+        compiled = model.engine_optimizer()
+        if not compiled.apply(gradient, optimizer.lr):
             model.train_state = before
             for name, arrays in model.views(gradient).items():
                 for layer, values in enumerate(arrays):
@@ -110,4 +110,4 @@ def apply(model: Model, gradients: Any, optimizer: Optimizer | None) -> None:
             )
         if schema is not model.schema:
             model.set_schema(schema)
-        state.steps, state.optimizer_steps, state.default_recipe = state.steps + 1, rule.steps, False
+        state.steps, state.optimizer_steps, state.default_recipe = state.steps + 1, compiled.steps, False
