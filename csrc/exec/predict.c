@@ -1,14 +1,10 @@
 /* Prediction: the forward pass on one block of rows at a time, then the outputs that were asked for. */
 #include "row_blocks.h"
 
-#include <limits.h>
 #include <string.h>
 
 static bool readable_in_place(const mlp_request *request, const mlp_network *net, const mlp_input_matrix *x) {
-    return net->starts_dense && !request->rows && x->type == net->type && !x->swapped &&
-           mlp_has_contiguous_rows(x) && !net->input_scaling.scale &&
-           (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0 &&
-           x->row_stride >= (ptrdiff_t)x->columns * x->item && x->row_stride <= INT_MAX;
+    return net->starts_dense && !request->rows && !net->input_scaling.scale && mlp_is_matrix_of(x, net->type);
 }
 
 static void load_inputs(const mlp_row_blocks *blocks, mlp_pass *p, char *buffer) {
@@ -21,7 +17,7 @@ static void load_inputs(const mlp_row_blocks *blocks, mlp_pass *p, char *buffer)
 
     mlp_matrix a = {buffer, mlp_padded(x->columns, p->kernels->item)};
     if (readable_in_place(blocks->request, p->net, x))
-        a = (mlp_matrix){(char *)x->data + first * x->row_stride, x->row_stride / x->item};
+        a = mlp_rows_in_place(x, first);
     else if (mlp_multiplies_csr(p->net, x, false))
         p->csr = x;
     else

@@ -112,6 +112,17 @@ static inline bool mlp_has_contiguous_rows(const mlp_input_matrix *x) {
     return !x->row_starts && !x->column_offsets && (x->column_stride == x->item || x->columns == 1);
 }
 
+/* Whether kernels of that type can read x where it lies. */
+static inline bool mlp_is_matrix_of(const mlp_input_matrix *x, mlp_type type) {
+    return x->type == type && !x->swapped && mlp_has_contiguous_rows(x) &&
+           (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0 &&
+           x->row_stride >= (ptrdiff_t)x->columns * x->item && x->row_stride <= INT32_MAX;
+}
+
+static inline mlp_matrix mlp_rows_in_place(const mlp_input_matrix *x, int64_t first) {
+    return (mlp_matrix){(char *)x->data + first * x->row_stride, x->row_stride / x->item};
+}
+
 /* Entries before that row of a CSR matrix. */
 static inline int64_t mlp_csr_start(const mlp_input_matrix *x, int64_t row) {
     return x->wide_indices ? ((const int64_t *)x->row_starts)[row] : ((const int32_t *)x->row_starts)[row];
@@ -203,9 +214,10 @@ typedef struct {
     double (*loss)(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
                    const mlp_objective *, const double *factors, double factor, int rows, int columns);
 
-    /* Adds x to five rows of doubles: minimum, maximum, sum and sum of squares about `origin`, non-zeros. */
+    /* Adds x, which may be unpadded, to five padded rows of doubles: minimum, maximum, sum and sum of squares
+     * about `origin`, non-zeros. Meanwhile it prefetches as much again from `next`. */
     void (*summarize_columns)(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows,
-                              int columns);
+                              int columns, const char *next);
     /* Each row's largest magnitude, leaving out NaN. */
     void (*row_peaks)(double *out, mlp_matrix x, int rows, int columns);
 
@@ -239,6 +251,11 @@ static inline uint64_t mlp_hash(uint64_t key) {
 static inline int mlp_min(int a, int b) { return a < b ? a : b; }
 static inline int mlp_max(int a, int b) { return a > b ? a : b; }
 static inline int mlp_ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+/* For row k of a summary of columns. */
+static inline void mlp_merge_statistic(double *total, int k, double part) {
+    *total = k == 0 ? (part < *total ? part : *total) : k == 1 ? (part > *total ? part : *total) : *total + part;
+}
 
 /* The row stride of a padded matrix. */
 static inline ptrdiff_t mlp_padded(int columns, int item) {

@@ -4,26 +4,25 @@
 
 /* Sums are taken about an origin, which keeps the variance accurate under a large mean. */
 static void summarize_columns(double *summary, ptrdiff_t stride, const void *origin, mlp_matrix x, int rows,
-                              int columns) {
+                              int columns, const char *next) {
     for (int j = 0; j < columns; j += LANES) {
         const vec centre = vload((const real *)origin + j);
         vec low = centre, high = centre, sum = vzero(), squares = vzero(), nonzeros = vzero();
-        for (int i = 0; i < rows; i++) {
-            const vec value = vload(at(x, i, j)), distance = value - centre;
+        for (int i = 0; i < rows; i++, next += VECTOR_BYTES) {
+            __builtin_prefetch(next, 0, 2);
+            const vec value = vload_upto(at(x, i, j), columns - j), distance = value - centre;
             low = vmin(value, low);
             high = vmax(value, high);
             sum += distance;
-            squares += distance * distance;
+            squares = vfma(distance, distance, squares);
             nonzeros += vwhere(value != 0, vsplat(1));
         }
-        double *s = summary + j;
-        for (int lane = 0; lane < mlp_min(LANES, columns - j); lane++, s++) {
-            s[0] = low[lane] < s[0] ? low[lane] : s[0];
-            s[stride] = high[lane] > s[stride] ? high[lane] : s[stride];
-            s[2 * stride] += sum[lane];
-            s[3 * stride] += squares[lane];
-            s[4 * stride] += nonzeros[lane];
-        }
+        real found[5][LANES];
+        memcpy(found, (vec[]){low, high, sum, squares, nonzeros}, sizeof found);
+        UNROLL
+        for (int k = 0; k < 5; k++)
+            for (int lane = 0; lane < LANES; lane++)
+                mlp_merge_statistic(summary + k * stride + j + lane, k, found[k][lane]);
     }
 }
 

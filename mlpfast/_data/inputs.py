@@ -58,11 +58,14 @@ class Inputs:
         return np.asarray(self.values[:, *np.unravel_index(index, self.values.shape[1:])], np.float64)
 
     def block(self, rows: Array, columns: Array) -> Array:
-        """Some columns of some rows, as (columns, rows) in float64."""
+        """Some rising columns of some rows, as (columns, rows) in the smallest float type that holds them."""
         if self.is_sparse:
-            return np.asarray(self.values[rows][:, columns].T.toarray(), np.float64)
-        places = np.unravel_index(columns[:, None], self.values.shape[1:])
-        return np.asarray(self.values[rows, *places], np.float64)
+            values = self.values[rows][:, columns].toarray()
+        elif self.values.ndim == 2 and columns[-1] - columns[0] < 4 * len(columns):  # runs copy much faster
+            values = self.values[rows, columns[0] : columns[-1] + 1][:, columns - columns[0]]
+        else:
+            values = self.values[rows[:, None], *np.unravel_index(columns, self.values.shape[1:])]
+        return np.ascontiguousarray(values.T, np.promote_types(values.dtype, np.float32))
 
     def place(self, row: int, column: int) -> str:
         label = f" ({self.columns[column]!r})" if self.columns else ""

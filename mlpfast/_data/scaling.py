@@ -104,9 +104,11 @@ def first_scaling(
 ) -> tuple[Scaling | None, Drift]:
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
+    are_z_scores = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
+    if are_z_scores.all() and not forced:  # which saves sorting for the spreads
+        return None, Drift(*np.zeros((2, len(summary.low))))
     s = Spreads.of(x, rows, summary, np.arange(len(summary.low)), _centres(x, summary))
     values, largest = s.share * count * (s.peak > 0), summary.high.max()
-    are_z_scores = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
     # As it is; else in units of its largest value, if it runs from zero as bytes of pixels do.
     for unit in [1.0] * (not forced) + [largest] * bool(summary.low.min() == 0 < largest):
         settled, unproven = _judge(s, values, 0, 1 / unit, _are_pixels(summary, 0, 1 / unit))

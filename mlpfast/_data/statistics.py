@@ -14,7 +14,7 @@ QUANTILE = 0.8
 FEWEST_COMMON = 10  # values; fewer may be typos that fell into one chunk
 TAIL_SPREADS, MARKER_SPREADS = 64.0, 4096.0
 SAMPLE_VALUES, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**19, 1024, 4096
-BLOCK_VALUES = 2**14  # that are copied at once
+BLOCK_VALUES = 2**15  # that are copied at once
 RARE = 0.01  # of the rows; a sample says little about values that only these have
 ROUNDING = 1e-15
 
@@ -83,21 +83,26 @@ class Spreads:
     def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> "Spreads":
         """For some of the columns. A `centre` of NaN stands for the median."""
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
-        sample, spread, centre = _sample(x, rows), np.zeros(len(columns)), centre.copy()
+        sample, (spread, reach), centre = _sample(x, rows), np.zeros((2, len(columns))), centre.copy()
         common = np.flatnonzero((share > RARE) | (centre != 0))
         tail = min(max(FEWEST_COMMON, int(RARE * len(sample))), len(sample))
-        for part in np.array_split(common, 1 + len(common) * len(sample) // BLOCK_VALUES):
-            values = np.sort(x.block(sample, columns[part]))
-            centre[part] = np.where(np.isnan(centre[part]), values[:, len(sample) // 2], centre[part])
-            distances = np.sort(abs(values - centre[part, None]))
+        step, last = max(1, BLOCK_VALUES // len(sample)), len(sample) - 1
+        for part in (common[first : first + step] for first in range(0, len(common), step)):
+            values = x.block(sample, columns[part])
+            if (unknown := np.isnan(centre[part])).any():
+                centre[part[unknown]] = np.sort(values[unknown])[:, len(sample) // 2]
+            if (centre[part] != 0).any():
+                values = values - centre[part, None]
+            distances = np.abs(values, out=values)
+            distances.sort()
             # 0.1 + 0.2 beside 0.3 is a constant column, not one to magnify 1e16 times.
-            counts = (distances > ROUNDING * abs(centre[part, None])).sum(axis=1)
-            places = len(sample) - 1 - np.minimum(math.ceil((1 - QUANTILE) * (len(sample) - 1)), counts // 2)
+            counts = (distances > (ROUNDING * abs(centre[part, None])).astype(values.dtype)).sum(1, np.int16)
+            places = last - np.minimum(math.ceil((1 - QUANTILE) * last), counts // 2)
             spread[part], share[part] = distances[np.arange(len(part)), places], counts / len(sample)
-            # Far values that are not rare are data, which the network can learn only if they are in reach.
-            # Very far ones are markers or typos however common, and must not flatten the rest.
-            reach = distances[:, -tail] * (distances[:, -tail] <= MARKER_SPREADS * spread[part])
-            spread[part] = np.maximum(spread[part], reach / TAIL_SPREADS)
+            reach[part] = distances[:, -tail]
+        # Far values that are not rare are data, which the network can learn only if they are in reach.
+        # Very far ones are markers or typos however common, and must not flatten the rest.
+        spread = np.maximum(spread, np.where(reach <= MARKER_SPREADS * spread, reach / TAIL_SPREADS, 0))
         peak = np.maximum(centre - low, high - centre)
         peak[peak <= ROUNDING * abs(centre)] = 0
         return cls(centre, np.where(share > RARE, spread, peak), peak, share)
