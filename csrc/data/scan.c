@@ -28,7 +28,8 @@ static mlp_matrix block_of(const scan *s, int task) {
 }
 
 static mlp_matrix origin_of(const scan *s, int task) {
-    return (mlp_matrix){(char *)block_of(s, task).data + s->block_rows * s->stride * s->kernels->item, s->stride};
+    return (mlp_matrix){(char *)block_of(s, task).data + s->block_rows * s->stride * s->kernels->item,
+                        s->stride};
 }
 
 static int rows_from(const scan *s, int64_t first, int64_t end) {
@@ -60,7 +61,8 @@ static void summarize_stripes(const void *message, int task) {
             const mlp_matrix block = in_place ? mlp_rows_in_place(x, first) : block_of(s, task);
             if (!in_place) gather(s, block, first, end);
             const bool looks_ahead = in_place && first + 2 * rows < end;
-            s->kernels->summarize_columns(summary, s->stride, origin_of(s, task).data, block, rows, x->columns,
+            s->kernels->summarize_columns(summary, s->stride, origin_of(s, task).data, block, rows,
+                                          x->columns,
                                           (char *)block.data + looks_ahead * rows * x->row_stride);
         }
     }
@@ -123,7 +125,9 @@ mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const
     s.summaries = summarizes ? calloc((size_t)(s.stripes * 5 * s.stride), sizeof(double)) : NULL;
     const bool has_memory = s.memory && (s.summaries || !summarizes);
     if (has_memory) {
-        mlp_task *const task = summarizes ? summarize_stripes : kind == MLP_ROW_PEAKS ? find_row_peaks : copy_rows;
+        mlp_task *const task = summarizes              ? summarize_stripes
+                               : kind == MLP_ROW_PEAKS ? find_row_peaks
+                                                       : copy_rows;
         mlp_parallel(s.tasks, task, &(scan *){&s}, sizeof(scan *));
         if (summarizes) merge_stripes(&s);
     }

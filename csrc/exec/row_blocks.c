@@ -4,10 +4,10 @@
 #include "../platform/thread_memory.h"
 
 enum {
-    WAKING_WORK = 2000000,      /* multiply-adds below which sleeping threads are not worth waking */
-    ROW_WORK = 100,             /* what a row costs besides its GEMMs */
-    CACHED_WEIGHTS = 768 << 10, /* bytes that a core's L2 cache keeps from block to block */
-    CACHED_ROWS = 256 << 10,    /* bytes */
+    WAKING_WORK = 2000000,   /* multiply-adds below which sleeping threads are not worth waking */
+    ROW_WORK = 100,          /* what a row costs besides its GEMMs */
+    FUNCTION_WORK = 30,      /* an exponential, or an activation that needs one */
+    CACHED_ROWS = 256 << 10, /* bytes */
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
@@ -59,12 +59,19 @@ static void run_stretches(const void *message, int worker) {
     }
 }
 
+static int64_t row_work(const mlp_network *net) {
+    int64_t functions = net->output == MLP_IDENTITY_OUT ? 0 : mlp_width(net, net->n_ops);
+    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
+        if (op->activation > MLP_LEAKY_RELU && op->activation != MLP_CLIP) functions += op->outputs;
+    return net->length + ROW_WORK + FUNCTION_WORK * functions;
+}
+
 static void plan(mlp_row_blocks *s) {
     const mlp_network *net = s->net;
     const int64_t rows = s->end - s->begin;
-    const bool large = net->length * (net->type == MLP_F32 ? 4 : 8) > CACHED_WEIGHTS;
+    const bool large = mlp_is_large(net);
     /* Reading a weight costs about as much as using it on four more rows. */
-    const double work = (double)(net->length + ROW_WORK) * ((double)rows + (large ? 4 : 0));
+    const double work = (double)row_work(net) * (double)rows + (large ? 4. * (double)net->length : 0);
     s->workers = work < 2. * MLP_LEAST_TASK_WORK             ? 1
                  : work / MLP_LEAST_TASK_WORK < net->threads ? (int)(work / MLP_LEAST_TASK_WORK)
                                                              : net->threads;
@@ -73,7 +80,7 @@ static void plan(mlp_row_blocks *s) {
     const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
     int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
-    if (net->length >= MLP_HUGE_WEIGHTS && s->request->kind != MLP_JACOBIAN && !net->has_packed_weights)
+    if (net->length >= MLP_HUGE_WEIGHTS && !net->has_packed_weights)
         most_rows = mlp_max(most_rows, mlp_min(MLP_LONG_BLOCK_ROWS, (int)(LONG_BLOCK_BYTES / s->row_bytes)));
     s->is_brief = work < WAKING_WORK;
     s->splits_ops = large && s->workers > 1 && rows <= most_rows;

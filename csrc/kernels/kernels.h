@@ -254,7 +254,9 @@ static inline int mlp_ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 /* For row k of a summary of columns. */
 static inline void mlp_merge_statistic(double *total, int k, double part) {
-    *total = k == 0 ? (part < *total ? part : *total) : k == 1 ? (part > *total ? part : *total) : *total + part;
+    *total = k == 0   ? (part < *total ? part : *total)
+             : k == 1 ? (part > *total ? part : *total)
+                      : *total + part;
 }
 
 /* The row stride of a padded matrix. */

@@ -8,12 +8,12 @@ static int find_bad_row(mlp_matrix z, int rows, int columns) {
         if (vnonzero(value - value)) return i + __builtin_ctzll(vnonzero(value - value));
     }
     for (int i = 0; z.stride > 1 && i < rows; i++) {
-        vec nan_unless_finite = vzero();
+        ivec nan_unless_finite = {0};
         for (int j = 0; j < columns; j += LANES) {
             const vec value = vload_upto(at(z, i, j), columns - j);
-            nan_unless_finite += value - value;
+            nan_unless_finite |= (ivec)(value - value);
         }
-        if (vnonzero(nan_unless_finite)) return i;
+        if (vnonzero((vec)nan_unless_finite)) return i;
     }
     return -1;
 }
@@ -24,9 +24,11 @@ INLINE void row_maxima(real maxima[LANES], mlp_matrix z, int rows, int columns) 
     vec each[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++) {
-        const real *row = at(z, mlp_min(i, rows - 1), 0);
-        each[i] = vselect(in_last, vload(row + last), vsplat(-REAL_MAX));
-        for (int j = 0; j < last; j += LANES) each[i] = vmax(each[i], vload(row + j));
+        each[i] = vselect(in_last, vload(at(z, mlp_min(i, rows - 1), last)), vsplat(-REAL_MAX));
+    }
+    for (int j = 0; j < last; j += LANES) {
+        UNROLL
+        for (int i = 0; i < LANES; i++) each[i] = vmax(each[i], vload(at(z, mlp_min(i, rows - 1), j)));
     }
     vstore(maxima, vfold(each, LANES, true));
 }
@@ -36,19 +38,33 @@ typedef struct {
     real maximum[LANES], inverse[LANES], log_sum[LANES];
 } softmax_rows;
 
+/* Rows i to i + count. */
+INLINE void sum_exps(vec *sums, mlp_matrix exps, mlp_matrix z, const real *maxima, int i, const int count,
+                     int columns) {
+    vec e[MOST_EXPS], sum[MOST_EXPS] = {0};
+    for (int j = 0; j < columns; j += LANES) {
+        UNROLL
+        for (int r = 0; r < count; r++) e[r] = vload(at(z, i + r, j)) - maxima[i + r];
+        vexp_each(e, count);
+        UNROLL
+        for (int r = 0; r < count; r++) {
+            if (j + LANES > columns) e[r] = vwhere(vfirst(columns - j), e[r]);
+            if (exps.data) vstore(at(exps, i + r, j), e[r]);
+            sum[r] += e[r];
+        }
+    }
+    memcpy(sums + i, sum, (size_t)count * sizeof(vec));
+}
+
 /* For up to LANES rows. `exps` is padded and may be z itself; without data, none are kept. */
 INLINE void prepare_softmax(softmax_rows *s, mlp_matrix exps, mlp_matrix z, int rows, int columns) {
     vec sums[LANES];
     row_maxima(s->maximum, z, rows, columns);
-    for (int i = 0; i < LANES; i++) {
-        vec sum = i < rows ? vzero() : vsplat(1);
-        for (int j = 0; i < rows && j < columns; j += LANES) {
-            const vec e = vwhere(vfirst(columns - j), vexp(vload(at(z, i, j)) - s->maximum[i]));
-            if (exps.data) vstore(at(exps, i, j), e);
-            sum += e;
-        }
-        sums[i] = sum;
-    }
+    int i = 0;
+    for (; (int)LANES >= MOST_EXPS && i + MOST_EXPS <= rows; i += MOST_EXPS)
+        sum_exps(sums, exps, z, s->maximum, i, MOST_EXPS, columns);
+    for (; i < rows; i++) sum_exps(sums, exps, z, s->maximum, i, 1, columns);
+    for (; i < LANES; i++) sums[i] = vsplat(1);
     const vec totals = vfold(sums, LANES, false);
     vstore(s->inverse, 1 / totals);
     vstore(s->log_sum, vlog(totals));

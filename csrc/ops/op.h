@@ -215,4 +215,9 @@ static inline void mlp_prefetch_later(const mlp_pass *p, const void *begin, ptrd
         (mlp_span){(const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE), (const char *)begin + bytes};
 }
 
+/* Its weights do not stay in a core's L2 cache from one block of rows to the next. */
+static inline bool mlp_is_large(const mlp_network *net) {
+    return net->length * (net->type == MLP_F32 ? 4 : 8) > 768 << 10;
+}
+
 #endif

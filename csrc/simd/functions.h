@@ -10,6 +10,8 @@
 #define ROUNDER ((real)BY_TYPE(0x1.8p23, 0x1.8p52))
 #define LN2 ((real)0.6931471805599453)
 
+enum { MOST_EXPS = 4 };
+
 INLINE vec vpolynomial(vec x, const double *highest_first, const int count) {
     vec sum = vsplat((real)highest_first[0]);
     UNROLL
@@ -17,29 +19,47 @@ INLINE vec vpolynomial(vec x, const double *highest_first, const int count) {
     return sum;
 }
 
-/* exp(x) = power * (1 + result), where power is a power of two, zero or infinity. */
-INLINE vec vexp_parts(vec *power, vec x) {
+/* exp(x[i]) = power[i] * (1 + result), where power is a power of two, zero or infinity; x gets the results.
+ * Each step is taken on all the vectors, since one alone is a chain too long for the CPU to overlap. */
+INLINE void vexp_parts(vec *power, vec *x, const int count) {
     static const double taylor[] = {
         1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
         1. / 720,        1. / 120,       1. / 24,       1. / 6,       1. / 2,      1.};
-    enum { TERMS = BY_TYPE(7, 13) };
-    x = vmin(vsplat(BY_TYPE(89, 710)), vmax(vsplat(BY_TYPE(-88, -709)), x));
-    vec rounded = vfma(x, vsplat((real)1.4426950408889634), vsplat(ROUNDER)), n = rounded - ROUNDER;
+    enum { FIRST = 13 - BY_TYPE(7, 13) };
+    vec n[MOST_EXPS], sum[MOST_EXPS];
+#define EACH                                                                                                 \
+    UNROLL                                                                                                   \
+    for (int i = 0; i < count; i++)
+    EACH x[i] = vmin(vsplat(BY_TYPE(89, 710)), vmax(vsplat(BY_TYPE(-88, -709)), x[i]));
+    EACH n[i] = vfma(x[i], vsplat((real)1.4426950408889634), vsplat(ROUNDER));
+    EACH power[i] = (vec)(((ivec)n[i] + EXPONENT_BIAS) << MANTISSA_BITS), n[i] -= ROUNDER;
     /* ln 2 in two parts, the first so short that its product with n is exact. */
-    vec r = vfma(n, vsplat((real)2.1219444005469058e-4), vfma(n, vsplat((real)-0.693359375), x));
-    *power = (vec)(((ivec)rounded + EXPONENT_BIAS) << MANTISSA_BITS);
-    return r * vpolynomial(r, taylor + 13 - TERMS, TERMS);
+    EACH x[i] = vfma(n[i], vsplat((real)-0.693359375), x[i]);
+    EACH x[i] = vfma(n[i], vsplat((real)2.1219444005469058e-4), x[i]), sum[i] = vsplat((real)taylor[FIRST]);
+    UNROLL
+    for (int term = FIRST + 1; term < 13; term++)
+        EACH sum[i] = vfma(sum[i], x[i], vsplat((real)taylor[term]));
+    EACH x[i] *= sum[i];
+#undef EACH
+}
+
+INLINE void vexp_each(vec *x, const int count) {
+    vec power[MOST_EXPS];
+    vexp_parts(power, x, count);
+    UNROLL
+    for (int i = 0; i < count; i++) x[i] = power[i] * (x[i] + 1);
 }
 
 INLINE vec vexp(vec x) {
-    vec power, rest = vexp_parts(&power, x);
-    return power * (rest + 1);
+    vexp_each(&x, 1);
+    return x;
 }
 
 /* For x <= 0. */
 INLINE vec vexpm1(vec x) {
-    vec power, rest = vexp_parts(&power, x);
-    return vfma(power, rest, power - 1);
+    vec power;
+    vexp_parts(&power, &x, 1);
+    return vfma(power, x, power - 1);
 }
 
 /* log((1 + s) / (1 - s)), from the series of atanh. */
