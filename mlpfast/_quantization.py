@@ -14,7 +14,8 @@ from ._narrow import NarrowWeights
 from ._parameters import Parameters
 
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
-# With no dot product of int8, a layer gains only with this many products for each input and output.
+# With no dot product of int8, a layer gains only with this many products for each input and output, or
+# twice as many where float32 skips a ReLU's zeros.
 LEAST_REUSE = 48
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.
@@ -94,9 +95,11 @@ def _nonzero_shares(model: Model, x: Inputs, rows: Array) -> list[float]:
     ]
 
 
-def _narrow(model: Model, weights: Array, precision: str) -> NarrowWeights:
-    outputs, inputs = weights.shape
-    is_slower = precision == "int8" and inputs * outputs < LEAST_REUSE * (inputs + outputs)
+def _narrow(model: Model, layer: int, precision: str) -> NarrowWeights:
+    ops, weights = model.architecture.ops, model.weights[layer]
+    op = [op for op in ops if op.kind == "dense"][layer]
+    skips_half = op.source > 0 and ops[op.source - 1].activation == "relu"
+    is_slower = precision == "int8" and weights.size < LEAST_REUSE * (1 + skips_half) * sum(weights.shape)
     is_slower &= not (_engine.uses_dot_products() and _engine.has_dot_products(model.isa, precision))
     return replace(NarrowWeights.of(weights, precision), float_products=is_slower)
 
@@ -108,7 +111,7 @@ def quantized(model: Model, precision: Any, X: Any) -> Model:
     with model.reading():
         copy = _float32_copy(model)
         narrow = {
-            layer: _narrow(model, weights, precision)
+            layer: _narrow(copy, layer, precision)
             for layer, weights in enumerate(copy.weights)
             if weights.size >= LEAST_WEIGHTS
         }
