@@ -174,7 +174,11 @@ class BuildEngine(build_ext):
 engine = Extension(
     "_mlpfast._core",
     ["mlpfast/_engine/core.pyx", *sorted(map(str, set(Path("csrc").glob("*/*.c")) - set(KERNELS.iterdir())))],
-    include_dirs=["csrc", str(folder_with("numpy/_core/include/numpy", numpy.get_include()))],
+    include_dirs=[
+        "csrc",
+        "mlpfast/_engine",
+        str(folder_with("numpy/_core/include/numpy", numpy.get_include())),
+    ],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
     libraries=["m", "dl"],
     extra_compile_args=FLAGS,

@@ -452,3 +452,4 @@ cdef class Writing:
 
 include "training.pxi"
 include "stream.pxi"
+include "tables.pxi"

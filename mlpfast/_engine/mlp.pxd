@@ -30,7 +30,7 @@ cdef extern from "mlp.h" nogil:
     ctypedef enum mlp_scan_kind:
         MLP_COLUMN_STATISTICS, MLP_ROW_PEAKS, MLP_COPY_AS_F32, MLP_COPY_AS_F64
     ctypedef enum mlp_output_kind:
-        MLP_LOGITS, MLP_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
+        MLP_LOGITS, MLP_OUTPUTS, MLP_WIDE_OUTPUTS, MLP_LOG_OUTPUTS, MLP_LABELS, MLP_JACOBIAN
     ctypedef enum mlp_optimizer_kind:
         MLP_STORE_GRADIENT, MLP_SGD, MLP_ADAM
 

@@ -169,3 +169,38 @@ class Stream:
 
     def try_epoch(self, settings: tuple[object, ...], X: object, y: object) -> bool:
         """Trains on the chunk and records that in the model's state and history, or changes nothing."""
+
+class TableEncoding:
+    """`values` are (rows, columns) of float64: numbers, seconds and categories' codes. `words` is None, or
+    has a row of int32 for each known word: its row, its category and its place, in the order of the rows."""
+
+    def __init__(
+        self,
+        first_bin: int,
+        first_pair: int,
+        features: Array,
+        level_features: Array,
+        flagged: Array,
+        bins: Array,
+        categories: Array,
+        paired_columns: Array,
+        pair_keys: Array,
+    ) -> None: ...
+    def features(self, values: Array) -> Array:
+        """Before scaling, with NaN where missing."""
+
+    def encode(
+        self, values: Array, words: Array | None, differences: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """The dense inputs, the sparse ones that are 1, and where each row starts among those."""
+
+class TableBlend:
+    def __init__(
+        self,
+        encoding: TableEncoding,
+        networks: Sequence[Network],
+        sparse_inputs: Sequence[int],
+        shares: Array,
+    ) -> None: ...
+    def __call__(self, values: Array, words: Array | None) -> Array:
+        """The networks' outputs, weighed by their shares."""

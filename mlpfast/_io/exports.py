@@ -54,8 +54,7 @@ def activation_numbers(op: Op, real: np.dtype[Any]) -> Array:
     return np.array(op.numbers).clip(np.finfo(real).min, np.finfo(real).max).astype(real)
 
 
-def plain_classes(model: Model) -> list[Any] | None:
-    classes = model.schema.classes
+def plain_classes(classes: Array | None) -> list[Any] | None:
     if classes is None:
         return None
     if classes.dtype.kind == "S":

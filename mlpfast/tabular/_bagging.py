@@ -76,7 +76,8 @@ def _encoded(
     count = n if (n := encoder.scalings.shape[1]) <= MOST_WHITENED else 0
     with _room(len(targets.values), count + encoder.widths[-1]) as matrix:
         entries = []
-        for rows, inputs in encoder.blocks(columns):
+        for rows, read in encoder.blocks(columns):
+            inputs = encoder.inputs(read)
             matrix[rows, :count], matrix[rows, count:] = 0, inputs.dense
             entries.append(inputs.sparse)
         blocks, features = (

@@ -1,10 +1,11 @@
 """The columns of a DataFrame or an array, read as numbers, dates or categories."""
 
+import functools
 import math
 import reprlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -18,6 +19,9 @@ from ._dates import DateForm
 from ._forms import Form, find_form
 from ._numbers import NumberForm
 from ._texts import as_text, is_missing
+
+_NUMBERS = float, int, Real, Decimal  # the first two are quick to check
+_PLAIN_TYPES = {float, int, bool, str, type(None)}
 
 
 @dataclass
@@ -56,26 +60,29 @@ class Column:
             spans = cells.astype("M8[us]") - np.datetime64(0, "us") if is_date else cells
             return np.asarray(spans / np.timedelta64(1, "s"))
         if cells.dtype.kind in "mM":
-            raise self._changed(form, f"is {cells.dtype}")
-        texts = self.texts(rows)
-        if not is_date and form != NumberForm():  # a real 1.25 is no text, whatever mark the texts have
-            typed = np.array([isinstance(cell, Real | Decimal) for cell in cells.tolist()], bool)
-            if typed.any():
-                values = np.zeros(len(cells))
-                values[typed], values[~typed] = cells[typed], replace(self, cells=cells).values(form, ~typed)
-                return values
-        parsed = {text: self._parse(form, text) for text in dict.fromkeys(texts)}
-        return np.array([parsed[text] for text in texts], np.float64)
+            raise _changed(self.name, form, f"is {cells.dtype}")
+        read = functools.partial(read_value, self.name, form)
+        read_text = functools.cache(read)
+        return np.array([read_text(c) if type(c) is str else read(c) for c in cells.tolist()], np.float64)
 
-    def _parse(self, form: Form, text: str) -> float:
+
+def read_value(name: str | int, form: Form, cell: Any) -> float:
+    """A real 1.25 is no text, whatever decimal mark the texts have."""
+    if isinstance(form, NumberForm) and isinstance(cell, _NUMBERS) and not isinstance(cell, np.timedelta64):
         try:
-            return math.nan if is_missing(text) else form.parse(text)
-        except ValueError:
-            raise self._changed(form, f"has {reprlib.repr(text)}") from None
+            return float(cell)
+        except OverflowError:
+            return -math.inf if cell < 0 else math.inf
+    text = as_text(cell)
+    try:
+        return math.nan if is_missing(text) else form.parse(text)
+    except ValueError:
+        raise _changed(name, form, f"has {reprlib.repr(text)}") from None
 
-    def _changed(self, form: Form, now: str) -> ValueError:
-        kind, space, details = str(form).partition(" ")
-        return ValueError(f"X's column {self.name!r} held {kind}s{space}{details} in fit, but now it {now}")
+
+def _changed(name: str | int, form: Form, now: str) -> ValueError:
+    kind, space, details = str(form).partition(" ")
+    return ValueError(f"X's column {name!r} held {kind}s{space}{details} in fit, but now it {now}")
 
 
 def _without_periods(cells: Array) -> Array:
@@ -114,19 +121,32 @@ def read_columns(X: Any) -> list[Column]:
     return columns
 
 
-def read_records(records: list[Any], names: list[str | int]) -> list[Column]:
-    """The named columns of a list of dicts. Other keys are ignored."""
-    for place, record in enumerate(records):
-        if not isinstance(record, Mapping):
-            raise TypeError(f"record {place} must be a dict like the first, got {type(record).__name__}")
-        if missing := [name for name in names if name not in record]:
-            raise ValueError(f"record {place} lacks the keys {reprlib.repr(missing)}; give None for a gap")
-        for name in (name for name in names if isinstance(record[name], list | dict | np.ndarray)):
+def as_records(X: Any) -> list[Any] | None:
+    """None unless X is a dict or a list of them."""
+    records = [X] if isinstance(X, Mapping) else X
+    return records if isinstance(records, list) and (not records or isinstance(records[0], Mapping)) else None
+
+
+def record_cells(record: Any, place: int, names: list[str | int]) -> list[Any]:
+    """Other keys are ignored."""
+    if not isinstance(record, Mapping):
+        raise TypeError(f"record {place} must be a dict like the first, got {type(record).__name__}")
+    if missing := [name for name in names if name not in record]:
+        raise ValueError(f"record {place} lacks the keys {reprlib.repr(missing)}; give None for a gap")
+    cells = [record[name] for name in names]
+    for column, cell in enumerate(() if _PLAIN_TYPES.issuperset(map(type, cells)) else cells):
+        if isinstance(cell, list | tuple | set | dict | np.ndarray):
             raise TypeError(
-                f"record {place} has several values for {name!r}; pass a list of records or a DataFrame"
+                f"record {place} has several values for {names[column]!r}; "
+"pass a list of records or a DataFrame"
             )
-    cells = (np.fromiter((record[name] for record in records), object) for name in names)
-    return [Column(name, _without_periods(own)) for name, own in zip(names, cells, strict=True)]
+        cells[column] = getattr(cell, "start_time", cell)
+    return cells
+
+
+def read_records(records: list[Any], names: list[str | int]) -> list[Column]:
+    rows = [record_cells(record, place, names) for place, record in enumerate(records)]
+    return [Column(name, np.fromiter((row[i] for row in rows), object)) for i, name in enumerate(names)]
 
 
 def match_columns(columns: list[Column], names: list[str | int], estimator: str) -> list[Column]:

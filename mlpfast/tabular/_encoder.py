@@ -5,17 +5,20 @@ the coarse and fine bins of a piecewise-linear encoding. The sparse ones are the
 embeddings, then pairs of levels. A network that wants less detail reads only the start of each.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from .._checks import Array
-from ._columns import Column
-from ._features import CONSTANT, ColumnEncoder, fit_column_encoder, indicator_matrix
+from .._engine import TableEncoding
+from ._columns import Column, record_cells
+from ._features import CONSTANT, ColumnEncoder, fit_column_encoder
+from ._layout import layout
 
 SAMPLE_ROWS = 100_000  # that the quantiles are taken from
 COARSE_BINS = 16  # for each feature; a wide table gets fewer
@@ -25,10 +28,12 @@ FEATURE_SIZE = 0.6
 BIN_HEIGHT = 0.5
 CELLS_PER_BLOCK = 1 << 20
 MOST_PAIRED_COLUMNS, MOST_PAIRS = 10, 1 << 18
-# Saved models depend on these three.
+# Saved models and `_engine/table_row.h` depend on these three.
 LEVEL_BITS = 20
 SOFT_LIMIT = 3.0
 HARD_LIMIT = 1e9
+
+Rows: TypeAlias = tuple[Array, Array | None]  # the values and the words, as `TableEncoding` takes them
 
 
 def _soft_clip(z: Array) -> Array:
@@ -95,6 +100,13 @@ class TableEncoder:
         single = sum(encoder.n_embedded for encoder in self.columns)
         return 0, single, single + len(self.pair_keys)
 
+    @functools.cached_property
+    def run_starts(self) -> Array:
+        """For each bin, the first of its run: one feature's coarse bins, or its fine ones."""
+        places = np.arange(len(self.bin_features))
+        is_first = (np.diff(self.bin_features, prepend=-1) != 0) | (places == self.n_coarse)
+        return np.maximum.accumulate(places * is_first)
+
     def groups(self) -> Array:
         """For each dense input, a number that it shares with the others from the same feature or category."""
         n_features = self.scalings.shape[1]
@@ -107,7 +119,8 @@ class TableEncoder:
         places = np.arange(len(self.columns))
 
         def shares(owners: Array) -> sparse.csr_array:
-            return indicator_matrix(np.arange(len(owners)), owners, (len(owners), len(places)))
+            ones = np.ones(len(owners), np.float32)
+            return sparse.csr_array((ones, (np.arange(len(owners)), owners)), (len(owners), len(places)))
 
         features = np.repeat(places, [encoder.n_features for encoder in self.columns])
         embedded = np.repeat(places, [encoder.n_embedded for encoder in self.columns])
@@ -117,46 +130,60 @@ class TableEncoder:
             [shares(embedded), pairs], "csr"
         )
 
-    def blocks(
-        self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK
-    ) -> Iterator[tuple[slice, Inputs]]:
-        """Rows and their inputs, a few megabytes at a time."""
-        step = max(64, min(most_rows, CELLS_PER_BLOCK // self.widths[-1]))
+    @functools.cached_property
+    def compiled(self) -> TableEncoding:
+        return TableEncoding(**layout(self))
+
+    @functools.cached_property
+    def names(self) -> list[str | int]:
+        return [encoder.name for encoder in self.columns]
+
+    @functools.cached_property
+    def _text_columns(self) -> list[tuple[int, int]]:
+        """The place of each among the categories and among all columns."""
+        places = [place for place, encoder in enumerate(self.columns) if not encoder.form]
+        return [(category, place) for category, place in enumerate(places) if self.columns[place].words]
+
+    def _words(self, rows: Iterable[Any]) -> Array | None:
+        """Each row gives a cell for the place of a text column."""
+        found = [
+            (row, category, word)
+            for row, cells in enumerate(rows)
+            for category, place in self._text_columns
+            for word in self.columns[place].word_places(cells[place])
+        ]
+        return np.array(found, np.int32) if found else None
+
+    def read_record(self, record: Any) -> Rows:
+        cells = record_cells(record, 0, self.names)
+        return np.array([list(map(ColumnEncoder.value, self.columns, cells))], np.float64), self._words(
+            [cells]
+        )
+
+    def blocks(self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK) -> Iterator[tuple[slice, Rows]]:
+        """As many rows at a time as make a few megabytes of inputs."""
+        step = max(64, min(most_rows, CELLS_PER_BLOCK // max(self.widths[-1], len(columns))))
+        places = [place for _, place in self._text_columns]
         for first in range(0, len(columns[0].cells), step):
             rows = slice(first, first + step)
-            yield rows, self._encode(columns, rows)
+            values = [encoder.values(c, rows) for encoder, c in zip(self.columns, columns, strict=True)]
+            texts = zip(*(columns[place].cells[rows].tolist() for place in places), strict=True)
+            words = self._words(dict(zip(places, cells, strict=True)) for cells in texts)
+            yield rows, (np.stack(values, axis=1, dtype=np.float64), words)
 
-    def _encode(self, columns: list[Column], rows: slice) -> Inputs:
-        parts = [encoder.encode(column, rows) for encoder, column in zip(self.columns, columns, strict=True)]
-        features = np.hstack([features for features, _ in parts])
-        median, spread, offset, factor = self.scalings
-        z = _robust(features, median, spread)
-        plain, _, width = self.widths
-        dense = np.zeros((len(z), width), np.float32)
-        place = z.shape[1] + len(self.flagged)
-        dense[:, :place] = np.hstack([(_soft_clip(z) - offset) * factor, np.isnan(features[:, self.flagged])])
-        low, high, offset, factor = self.bins
-        dense[:, plain:] = (_rise(z.take(self.bin_features, axis=1), low, high) - offset) * factor
+    def inputs(self, rows: Rows) -> Inputs:
+        dense, entries, starts = self.compiled.encode(*rows)
+        parts = np.ones(starts[-1], np.float32), entries[: starts[-1]], starts
+        return Inputs(dense, sparse.csr_array(parts, (len(dense), self.sparse_widths[-1])).sorted_indices())
 
-        codes = {i: codes for i, (_, codes) in enumerate(parts) if codes is not None}
-        entries, sparse_place = [np.zeros((2, 0), np.int64)], 0
-        for i, own in codes.items():
-            encoder, known = self.columns[i], np.flatnonzero(own < len(self.columns[i].levels))
-            found = np.array([known, len(encoder.words) + own[known]])
-            if encoder.words:
-                found = np.hstack([encoder.word_places(columns[i], rows), found])
-            owners, common = found[:, found[1] < encoder.n_indicators]
-            dense[owners, place + common] = 1
-            if encoder.embedded:
-                entries.append(np.array([found[0], sparse_place + found[1]]))
-            place, sparse_place = place + encoder.n_indicators, sparse_place + encoder.n_embedded
-        for pair, (first, second) in enumerate(self.paired_columns.tolist()):
-            keys = _pair_keys(pair, codes[first], codes[second])
-            places = np.searchsorted(self.pair_keys[:-1], keys)
-            known = np.flatnonzero(self.pair_keys[places] == keys)
-            entries.append(np.array([known, sparse_place + places[known]]))
-        owners, places = np.hstack(entries)
-        return Inputs(dense, indicator_matrix(owners, places, (len(z), self.sparse_widths[-1])))
+
+def _raw_features(encoder: ColumnEncoder, column: Column, rows: Array) -> Array:
+    """(rows, features) of one column, with NaN where missing."""
+    none = np.zeros(0, np.int64)
+    alone = TableEncoder(
+        [encoder], np.ones((4, encoder.n_features)), none, none, np.zeros((4, 0)), 0, none.reshape(0, 2), none
+    )
+    return alone.compiled.features(encoder.values(column, rows).astype(np.float64)[:, None])
 
 
 def _fit_scaling(feature: Array) -> tuple[float, float, float, float]:
@@ -191,7 +218,7 @@ def _fit_pairs(encoders: list[ColumnEncoder], columns: list[Column], rows: Array
     """Where a category has many levels: the repeated pairs of levels among the largest categories."""
     sizes = {i: len(encoder.levels) for i, encoder in enumerate(encoders) if len(encoder.levels) > 1}
     largest = sorted(sizes, key=lambda i: -sizes[i])[:MOST_PAIRED_COLUMNS]
-    codes = {i: encoders[i].codes(columns[i], rows) for i in largest if encoders[largest[0]].embedded}
+    codes = {i: encoders[i].values(columns[i], rows) for i in largest if encoders[largest[0]].embedded}
     pairs = np.array(list(combinations(codes, 2)), np.int64).reshape(-1, 2)
     found = [np.zeros((2, 0), np.int64)]
     for pair, (first, second) in enumerate(pairs.tolist()):
@@ -210,7 +237,7 @@ def fit_table_encoder(columns: list[Column], rows: Array, random: np.random.Gene
     coarse: list[tuple[int, Array]] = []
     fine: list[tuple[int, Array]] = []
     for encoder, column in zip(encoders, columns, strict=True):
-        for index, feature in enumerate(encoder.encode(column, sample)[0].T, len(scalings)):
+        for index, feature in enumerate(_raw_features(encoder, column, sample).T, len(scalings)):
             median, spread, _, factor = scaling = _fit_scaling(feature)
             scalings.append(scaling)
             known = ~np.isnan(feature)

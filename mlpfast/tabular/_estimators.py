@@ -15,9 +15,10 @@ from .._checks import Array
 from .._io import Entries, FilePath
 from .._training import shows_progress
 from ._bagging import Budget, fit_ensemble
-from ._columns import Column, match_columns, read_columns, read_records
-from ._encoder import Inputs
+from ._columns import Column, as_records, match_columns, read_columns, read_records
+from ._encoder import Rows
 from ._explanations import Explainer, Explanation
+from ._exports import Export
 from ._fitted import Ensemble
 from ._scores import classification_scores, regression_scores
 from ._settings import settings_from_entry, settings_to_entry
@@ -130,9 +131,11 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
 
     def explain(self, X: Any) -> Explanation:
         """Each column's contribution to each row's predicted value, or to each class's probability."""
-        check_is_fitted(self)
-        explainer, columns = Explainer(self._ensemble.encoder, self._ensemble.blend), self._columns(X)
-        values = self._map(columns, explainer, len(columns), len(explainer.base))
+        encoder, columns = self._fitted.encoder, self._columns(X)
+        explainer = Explainer(encoder, self._ensemble.blend)
+        values = self._map_columns(
+            columns, lambda rows: explainer(encoder.inputs(rows)), len(columns), len(explainer.base)
+        )
         cells = np.stack([column.plain_cells() for column in columns], axis=1)
         names = [str(name) for name in self.columns_]
         values, base = self._in_target_units(values, np.tile(explainer.base, (len(values), 1)))
@@ -141,18 +144,44 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
     def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
         return values, base
 
-    def _columns(self, X: Any) -> list[Column]:
-        records = [X] if isinstance(X, Mapping) else X
-        if isinstance(records, list) and (not records or isinstance(records[0], Mapping)):
-            return read_records(records, list(self.columns_))
-        return match_columns(read_columns(X), list(self.column_kinds_), type(self).__name__)
+    @property
+    def _fitted(self) -> Ensemble:
+        if "_ensemble" not in self.__dict__:  # scikit-learn's check alone would slow a record
+            check_is_fitted(self, "_ensemble")
+        return self._ensemble
 
-    def _map(self, columns: list[Column], function: Callable[[Inputs], Array], *shape: int) -> Array:
-        """The function's results for the encoded rows, a block at a time."""
+    def _columns(self, X: Any) -> list[Column]:
+        names, records = self._fitted.encoder.names, as_records(X)
+        if records is not None:
+            return read_records(records, names)
+        return match_columns(read_columns(X), names, type(self).__name__)
+
+    def _map(self, X: Any, function: Callable[[Rows], Array], *shape: int) -> Array:
+        """The function's results for X's rows, a block at a time. One record gives one result."""
+        if isinstance(X, Mapping):
+            return np.asarray(function(self._fitted.encoder.read_record(X))[0])
+        return self._map_columns(self._columns(X), function, *shape)
+
+    def _map_columns(self, columns: list[Column], function: Callable[[Rows], Array], *shape: int) -> Array:
         results = np.empty((len(columns[0].cells), *shape))
-        for rows, inputs in self._ensemble.blocks(columns):
-            results[rows] = function(inputs)
+        for place, rows in self._ensemble.blocks(columns):
+            results[place] = function(rows)
         return results
+
+    def _export(self) -> Export:
+        raise NotImplementedError
+
+    def to_onnx(self, path: FilePath) -> None:
+        """Write a graph with an (n, 1) input for each column. Its output is `predict_proba` or `predict`."""
+        from . import _to_onnx
+
+        _to_onnx.write(self._export(), path)
+
+    def to_c(self, path: FilePath, *, name: str = "mlp") -> None:
+        """Write one C99 file whose function `<name>_predict` computes what `to_onnx`'s graph does."""
+        from . import _to_c
+
+        _to_c.write(self._export(), path, name)
 
     def _target_state(self) -> tuple[str, Array]:
         raise NotImplementedError
@@ -279,27 +308,26 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         self._set_target(column_or_1d(_io.unpack_labels(encoding, tensors.take("target"))))
         _checks.whole("the number of classes", len(self.classes_), 2)
 
+    def _export(self) -> Export:
+        return Export(self._fitted.encoder, self._ensemble.blend, classes=self.classes_)
+
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
-        check_is_fitted(self)
-        return np.asarray(
-            _for(X, self._map(self._columns(X), self._ensemble.blend.predict, len(self.classes_)))
-        )
+        return self._map(X, self._fitted.predict, len(self.classes_))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Labels and, with `return_std`, the members' standard deviation in the probability of each."""
-        check_is_fitted(self)
-        blend = self._ensemble.blend
+        ensemble = self._fitted
 
-        def likeliest(inputs: Inputs) -> Array:
-            best = blend.predict(inputs).argmax(axis=1)[:, None]
+        def likeliest(rows: Rows) -> Array:
+            best = ensemble.predict(rows).argmax(axis=1)[:, None]
             return (
-                np.hstack([best, np.take_along_axis(blend.spread(inputs), best, 1)]) if return_std else best
+                np.hstack([best, np.take_along_axis(ensemble.spread(rows), best, 1)]) if return_std else best
             )
 
-        found = self._map(self._columns(X), likeliest, 2)
-        labels = _for(X, self.classes_[found[:, 0].astype(int)])
-        return (labels, _for(X, found[:, 1])) if return_std else labels
+        found = self._map(X, likeliest, 1 + bool(return_std)).T
+        labels = self.classes_[found[0].astype(int)]
+        return (labels, found[1]) if return_std else labels
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
@@ -349,8 +377,8 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     def _set_target(self, description: Array) -> None:
         self._mean, self._deviation, self._floor = description.tolist()
 
-    def _unscaled(self, values: Array) -> Array:
-        return np.asarray(np.maximum(values * self._deviation + self._mean, self._floor))
+    def _unscaled(self, values: Array) -> Any:
+        return np.maximum(values * self._deviation + self._mean, self._floor)
 
     def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
         """Where a prediction is raised to 0, its contributions shrink to match."""
@@ -372,28 +400,31 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         floor = floors[_checks.choice("the target's encoding", encoding, floors)]
         self._set_target(np.append(tensors.take_finite("target", np.float64, 2), floor))
 
+    def _export(self) -> Export:
+        return Export(
+            self._fitted.encoder, self._ensemble.blend, None, self._deviation, self._mean, self._floor
+        )
+
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Values and, with `return_std`, the members' standard deviation (not the data's noise)."""
-        check_is_fitted(self)
-        blend = self._ensemble.blend
+        ensemble = self._fitted
         if not return_std:
-            return _for(X, self._unscaled(self._map(self._columns(X), blend.predict, 1)[:, 0]))
+            return self._unscaled(self._map(X, ensemble.predict, 1).T[0])
         values, spread = self._map(
-            self._columns(X), lambda x: np.hstack([blend.predict(x), blend.spread(x)]), 2
+            X, lambda rows: np.hstack([ensemble.predict(rows), ensemble.spread(rows)]), 2
         ).T
-        return _for(X, self._unscaled(values)), _for(X, spread * self._deviation)
+        return self._unscaled(values), spread * self._deviation
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """Conformal (low, high), which hold that share of new targets and are wider where data is noisier."""
-        check_is_fitted(self)
+        ensemble = self._fitted
         coverage = _checks.number("coverage", coverage, "between 0 and 1", lambda share: 0 < share < 1)
-        blend, noise = self._ensemble.blend, self._ensemble.noise
-        if noise is None:
+        if ensemble.noise is None:
             raise ValueError(
                 "this model has no intervals: it is from release 0.1.0, or held out too few rows; fit again"
             )
-        bounds = noise.bounds(coverage)
+        bounds = ensemble.noise.bounds(coverage)
         low, high = self._map(
-            self._columns(X), lambda x: blend.predict(x) + noise.size.predict(x) * bounds, 2
+            X, lambda rows: ensemble.predict(rows) + ensemble.predict_noise(rows) * bounds, 2
         ).T
-        return _for(X, self._unscaled(low)), _for(X, self._unscaled(high))
+        return self._unscaled(low), self._unscaled(high)

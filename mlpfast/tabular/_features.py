@@ -6,13 +6,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
 from .._checks import Array
-from ._columns import Column
+from ._columns import Column, read_value
 from ._dates import DateForm
 from ._forms import SUSPECT_TEXTS, Form
-from ._texts import as_typed, has_several_words, is_missing, words_in
+from ._texts import MISSING_WORDS, as_text, as_typed, has_several_words, is_missing, loosely, words_in
 
 MOST_INDICATORS = 128  # a column with more levels or words than this has embeddings
 COMMONEST = 32  # of such a column's levels, which also have indicators
@@ -23,10 +22,6 @@ DAY = 86_400.0
 PERIODS = (365.2425 * DAY, 7 * DAY, DAY)
 LEAST_CYCLES = 1.99  # with fewer, a season cannot be told from a trend
 EMPTY, CONSTANT = "dropped: empty", "dropped: constant"
-
-
-def indicator_matrix(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
 @dataclass
@@ -79,6 +74,12 @@ class ColumnEncoder:
         return {as_typed(level): place for level, place in reversed(self._places.items())}
 
     @functools.cached_property
+    def _loose_places(self) -> dict[str, int]:
+        """Without the levels that only their case or spacing tells apart."""
+        counts = Counter(map(loosely, self.levels))
+        return {key: place for level, place in self._places.items() if counts[key := loosely(level)] == 1}
+
+    @functools.cached_property
     def _word_places(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
 
@@ -89,45 +90,38 @@ class ColumnEncoder:
             "", next((p for level, p in self._places.items() if is_missing(level)), len(self.levels))
         )
 
-    def _unseen_place(self, text: str, is_typed: bool) -> int:
-        """A CSV reader may have made True of "TRUE", or 2134 of "02134"."""
+    def code(self, cell: object) -> int:
+        """Its place in `levels`, or their count for any other."""
+        text = as_text(cell)
+        if (place := self._places.get(text)) is not None:
+            return place
         if is_missing(text):
             return self._missing_place
-        if is_typed or text.lower() in ("true", "false"):
-            return self._typed_places.get(as_typed(text), len(self.levels))
-        return len(self.levels)
+        # A CSV reader may have made True of "TRUE", or 2134 of "02134".
+        if not isinstance(cell, str) and (place := self._typed_places.get(as_typed(text))) is not None:
+            return place
+        return self._loose_places.get(loosely(text), len(self.levels))
 
-    def codes(self, column: Column, rows: Array | slice) -> Array:
-        """Each row's place in `levels`, or their count for any other."""
-        texts = column.texts(rows)
-        codes = np.fromiter(map(self._places.get, texts, itertools.repeat(-1)), np.int64, len(texts))
-        unseen = np.flatnonzero(codes < 0).tolist()
-        cells = column.cells[rows][unseen].tolist()
-        codes[unseen] = [
-            self._unseen_place(texts[row], not isinstance(cell, str))
-            for row, cell in zip(unseen, cells, strict=True)
-        ]
-        return codes
+    def spellings(self) -> dict[str, int]:
+        """The codes of the usual ways to write each level and a gap, for an export to look up."""
+        texts = [*self.levels, *MISSING_WORDS]
+        return {each: self.code(each) for t in texts for each in (t, t.lower(), t.upper(), t.title())}
 
-    def word_places(self, column: Column, rows: Array | slice) -> tuple[Array, Array]:
-        """The row and the place in `words` of each known word."""
+    def value(self, cell: object) -> float:
+        """A number, a date's seconds or a category's code."""
+        return read_value(self.name, self.form, cell) if self.form else self.code(cell)
+
+    def values(self, column: Column, rows: Array | slice) -> Array:
+        if self.form:
+            return column.values(self.form, rows)
+        cells, known = column.cells[rows].tolist(), self._places
+        return np.array(
+            [known[c] if type(c) is str and c in known else self.code(c) for c in cells], np.int64
+        )
+
+    def word_places(self, cell: object) -> list[int]:
         known = self._word_places
-        found = [[known[word] for word in words_in(text) if word in known] for text in column.texts(rows)]
-        owners = np.repeat(np.arange(len(found)), list(map(len, found)))
-        return owners, np.fromiter(itertools.chain.from_iterable(found), np.int64)
-
-    def encode(self, column: Column, rows: Array | slice) -> tuple[Array, Array | None]:
-        """The features (rows, n_features), with NaN where missing, and a category's codes."""
-        if not self.form:
-            codes = self.codes(column, rows)
-            return self.level_features[codes], codes
-        values = column.values(self.form, rows)[:, None]
-        if self.n_features == 1:
-            return values, None
-        angles = values % self.waves * (2 * np.pi / np.array(self.waves))
-        # Rounded, so that a cycle which the data never moves through is constant.
-        waves = np.hstack([np.sin(angles), np.cos(angles)]).round(9)
-        return np.hstack([values, waves, values % self.remainders]), None
+        return sorted(known[word] for word in words_in(as_text(cell)) if word in known)
 
 
 def _repeated(counts: Counter[str], most: int) -> list[str]:

@@ -1,16 +1,16 @@
 """A fitted model as plain data: the encoder, and blends of networks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 
 from .._checks import Array
-from .._engine import OUTPUTS
+from .._engine import OUTPUTS, TableBlend
 from .._model import Model
 from ._columns import Column
-from ._encoder import Inputs, TableEncoder
+from ._encoder import Inputs, Rows, TableEncoder
 
 MOST_OUTPUTS_PER_BLOCK = 1 << 20
 FLOOR = 1e-9  # added before a logarithm; saved models depend on it
@@ -29,6 +29,26 @@ class Member:
         """(rows, classes) probabilities, or (rows, 1) scaled values."""
         return self.model.predict(inputs.leading(self.n_dense, self.n_sparse), OUTPUTS)
 
+    def on_differences(self, encoder: TableEncoder) -> Model:
+        """The same function of the bins' differences, whose zeros the engine skips.
+
+        A bin's rise is the sum of the differences from it to the end of its run.
+        """
+        old, first = self.model, encoder.widths[0]
+        if self.n_dense == first:
+            return old
+        new = Model(old.architecture, seed=0, threads=1, backend=old.backend)
+        new.engine.parameters[...] = old.engine.parameters
+        weights, (*_, offset, factor) = (
+            new.weights[0][:, first : self.n_dense],
+            encoder.bins[:, : self.n_dense - first],
+        )
+        scaled = weights * factor
+        new.biases[0] -= (scaled * offset).sum(axis=1)
+        sums = np.hstack([np.zeros((len(scaled), 1)), scaled.cumsum(axis=1)])
+        weights[...] = sums[:, 1:] - sums[:, encoder.run_starts[: len(factor)]]
+        return new
+
 
 def as_logits(output: str, values: Array) -> Array:
     return values if output == "identity" else np.log(values + FLOOR)
@@ -46,7 +66,10 @@ class Calibration:
         logits = self.slope * as_logits(self.output, values) + self.offsets
         if self.output == "identity":
             return logits
-        return np.asarray(softmax(logits, axis=-1) if self.output == "softmax" else np.exp(logits))
+        if self.output == "exp":
+            return np.asarray(np.exp(logits))
+        powers = np.exp(logits - logits.max(axis=-1, keepdims=True))  # SciPy's softmax is slow on one row
+        return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 @dataclass
@@ -61,6 +84,12 @@ class Blend:
 
     def predict(self, inputs: Inputs) -> Array:
         return self.calibration(self.uncalibrated(inputs))
+
+    def compiled(self, encoder: TableEncoder) -> Callable[[Rows], Array]:
+        """`predict`, with the encoding and all the members in one call of the engine."""
+        networks = [member.on_differences(encoder).engine for member in self.members]
+        blend = TableBlend(encoder.compiled, networks, [m.n_sparse for m in self.members], self.shares)
+        return lambda rows: self.calibration(blend(*rows))
 
     def spread(self, inputs: Inputs) -> Array:
         """The members' standard deviation."""
@@ -92,5 +121,17 @@ class Ensemble:
     noise: Noise | None = None
     importances: Array | None = None  # of each column
 
-    def blocks(self, columns: list[Column]) -> Iterator[tuple[slice, Inputs]]:
+    @cached_property
+    def predict(self) -> Callable[[Rows], Array]:
+        return self.blend.compiled(self.encoder)
+
+    @cached_property
+    def predict_noise(self) -> Callable[[Rows], Array]:
+        assert self.noise
+        return self.noise.size.compiled(self.encoder)
+
+    def spread(self, rows: Rows) -> Array:
+        return self.blend.spread(self.encoder.inputs(rows))
+
+    def blocks(self, columns: list[Column]) -> Iterator[tuple[slice, Rows]]:
         return self.encoder.blocks(columns, MOST_OUTPUTS_PER_BLOCK // len(self.blend.calibration.offsets))

@@ -142,6 +142,13 @@ def _encoder(header: Entries, tensors: Entries) -> TableEncoder:
     return encoder
 
 
+def _is_plain(member: Member) -> bool:
+    model, schema = member.model, member.model.schema
+    is_chain = all(op.kind == "dense" and op.skip < 0 for op in model.architecture.ops)
+    is_changed = model.precision or schema.input_scaling or schema.target_scaling
+    return is_chain and model.architecture.dtype == np.float32 and not is_changed
+
+
 def _blend(
     version: int,
     header: Entries,
@@ -165,6 +172,7 @@ def _blend(
         and all(m.n_dense in encoder.widths and m.n_sparse in encoder.sparse_widths for m in members),
         "the members do not suit the columns and the target",
     )
+    _require(all(map(_is_plain, members)), "a member is no plain float32 network")
     shares = tensors.take_finite("shares", np.float64, len(members))
     _require((shares > 0).all(), "a member's share is not above 0")
     line = positive("slope", header.take("slope")), tensors.take_finite("offsets", np.float64, width)

@@ -8,7 +8,7 @@ from datetime import datetime
 _MISSING_OBJECTS = {"None", "nan", "<NA>", "NaT"}
 # Only among numbers and dates: as a category, "None" or "NA" may well mean something.
 _MISSING_SIGNS = {"", "?", ".", "-", "--", "\u2013", "\u2014"}
-_MISSING_WORDS = _MISSING_SIGNS | {"na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "\\n"}
+MISSING_WORDS = _MISSING_SIGNS | {"na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "\\n"}
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
@@ -26,7 +26,11 @@ def as_text(cell: object) -> str:
 
 
 def is_missing(text: str) -> bool:
-    return text.lower() in _MISSING_WORDS
+    return text.lower() in MISSING_WORDS
+
+
+def loosely(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def has_several_words(text: str) -> bool:
