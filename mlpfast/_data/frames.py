@@ -13,6 +13,9 @@ Columns: TypeAlias = tuple[str | int, ...]
 
 
 def plain_names(labels: Any) -> Columns:
+    labels = labels.tolist() if hasattr(labels, "tolist") else labels  # far quicker than iterating an index
+    if set(map(type, labels)) == {str}:
+        return tuple(labels)
     return tuple(int(label) if isinstance(label, int | np.integer) else str(label) for label in labels)
 
 

@@ -66,7 +66,7 @@ static double mlp_table_rise(const mlp_table_bin *bin, const double *z) {
 static int32_t *mlp_table_encode(const mlp_table_encoding *t, const double *values, int differences,
                                  double *z, float *dense, int32_t *entries) {
     for (int32_t i = 0; i < t->n_features; i++) z[i] = mlp_table_feature_of(t, i, values);
-    for (int32_t i = 0; i < t->n_flagged; i++) dense[t->n_features + i] = isnan(z[t->flagged[i]]) ? 1 : 0;
+    for (int32_t i = 0; i < t->n_flagged; i++) dense[t->n_features + i] = isnan(z[t->flagged[i]]) ? 1.f : 0.f;
     for (int32_t i = 0; i < t->n_features; i++) {
         const mlp_table_feature *f = t->features + i;
         z[i] = isnan(z[i]) ? 0 : mlp_table_clip((z[i] - f->median) / f->spread, -1e9, 1e9);

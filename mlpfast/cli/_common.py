@@ -56,12 +56,6 @@ def is_tabular(path: Path) -> bool:
     return model_kind(path) in ("tabular_classifier", "tabular_regressor")
 
 
-def load_network(path: Path) -> MLP:
-    if is_tabular(path):
-        raise ValueError(f"{path} holds a tabular model, and this command takes only networks")
-    return MLP.load(path)
-
-
 def parse_sizes(text: str) -> list[int] | None:
     """The layer sizes in text such as "784-128-10" or "[784, 128, 10]"; None for other text."""
     parts = re.split(r"\s*[-,x\u00d7\u2013]\s*|\s+", text.strip("[]() "))

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 Writer = Callable[[Path], object]
 
@@ -96,3 +97,20 @@ def save(writer: Writer, path: Path, force: bool) -> None:
         raise OSError(
             f"cannot write {path}: {error.strerror}; saved {rescue(writer, path)} instead"
         ) from None
+
+
+def save_plots(
+    drawings: dict[str, Callable[[], Any]], folder: Path, *sources: str | Path | None
+) -> list[Path]:
+    """Each drawing returns its axes. Earlier pictures are replaced."""
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{name}.png" for name in drawings]
+    for path, draw in zip(paths, drawings.values(), strict=True):
+        check(path, True, *sources)
+        figure = draw().figure
+        figure.savefig(path, dpi=150)
+        pyplot.close(figure)
+    return paths

@@ -27,3 +27,11 @@ def add_group(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "--separator", type=_separator, metavar="SIGN", help="between cells (default: detected)"
     )
     return group
+
+
+def add_group_with_target(parser: argparse.ArgumentParser) -> None:
+    add_group(parser).add_argument(
+        "--target",
+        metavar="COLUMN",
+        help="the true values (default: the one column that the model does not read)",
+    )

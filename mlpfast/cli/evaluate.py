@@ -18,11 +18,7 @@ def register(subparsers: _common.Subparsers) -> None:
     _common.add_model_argument(parser)
     parser.add_argument("data", metavar="DATA", help=f"a table file, {_data.HELP}")
     _data.add_divide_option(parser)
-    _table_options.add_group(parser).add_argument(
-        "--target",
-        metavar="COLUMN",
-        help="the true values (default: the one column that the model does not read)",
-    )
+    _table_options.add_group_with_target(parser)
     parser.set_defaults(run=run)
 
 

@@ -37,11 +37,20 @@ def run(args: argparse.Namespace) -> None:
     if not args.quantize:
         _common.refuse_options(args, ("data", "divide"), "needs --quantize")
     _output.check(args.file, args.force, args.model, args.data)
-    net, lines = _common.load_network(args.model), []
-    if args.quantize:
-        X = _data.load_for_scoring(net, args.data, args.divide)[1] if args.data else None
-        net = net.quantize(args.quantize, X)
-        lines.append(net.summary().describe_precision())
-    _output.write(partial(writers[kind], net), args.file, args.force)
-    facts = {"file": str(args.file), "format": kind, "precision": net.precision}
+    facts, lines = {"file": str(args.file), "format": kind, "precision": "float32"}, []
+    if _common.is_tabular(args.model):
+        _common.refuse_options(args, ("quantize",), "is for networks")
+        if kind == "safetensors":
+            raise ValueError(f"a tabular model is exported as .onnx or .c, got {args.file}")
+        from . import _tables
+
+        _tables.export(args, kind)
+    else:
+        net = MLP.load(args.model)
+        if args.quantize:
+            X = _data.load_for_scoring(net, args.data, args.divide)[1] if args.data else None
+            net = net.quantize(args.quantize, X)
+            lines.append(net.summary().describe_precision())
+        _output.write(partial(writers[kind], net), args.file, args.force)
+        facts["precision"] = net.precision
     _common.report(args, facts, [*lines, f"Wrote {printable(args.file)}"])

@@ -10,7 +10,9 @@ from mlpfast._architecture import Architecture, check_sizes, count_classes
 from mlpfast._inspection import Summary, reads_inputs
 from mlpfast._text import printable
 
-from . import _common, _data, _output
+from . import _common, _data, _output, _table_options
+
+_TABLE_OPTIONS = ("target", *_table_options.READING)
 
 
 def register(subparsers: _common.Subparsers) -> None:
@@ -26,20 +28,20 @@ def register(subparsers: _common.Subparsers) -> None:
         "--plots",
         type=_common.user_path,
         metavar="FOLDER",
-        help="write PNGs here: the parameters' shares, the templates and the learning curves",
+        help="write PNGs here: the parameters' shares, templates and learning curves, or the importances",
     )
     parser.add_argument(
         "--data",
         metavar="DATA",
-        help=f"with --plots, add an explanation, the confusion matrix and the mistakes on: {_data.HELP}",
+        help=f"with --plots, add an explanation and pictures of the errors on: a table file, {_data.HELP}",
     )
     _data.add_divide_option(parser)
+    _table_options.add_group_with_target(parser)
     parser.set_defaults(run=run)
 
 
 def _draw(args: argparse.Namespace, shape: Architecture, net: MLP | None) -> list[Path]:
-    from mlpfast import plot  # isort: skip (first: its error names the extra)
-    from matplotlib import pyplot
+    from mlpfast import plot
 
     drawings: dict[str, Callable[[], Any]] = {}
     if shape.n_parameters:
@@ -58,24 +60,21 @@ def _draw(args: argparse.Namespace, shape: Architecture, net: MLP | None) -> lis
                 drawings["mistakes"] = lambda: plot.mistakes(net, X, y)
     if not drawings:
         raise ValueError(f"{args.model} has no parameters and no history, so --plots has nothing to draw")
-    pyplot.switch_backend("agg")
-    args.plots.mkdir(parents=True, exist_ok=True)
-    paths = [args.plots / f"{name}.png" for name in drawings]
-    for path, draw in zip(paths, drawings.values(), strict=True):
-        _output.check(path, True, args.model, args.data)
-        figure = draw().figure
-        figure.savefig(path, dpi=150)
-        pyplot.close(figure)
-    return paths
+    return _output.save_plots(drawings, args.plots, args.model, args.data)
 
 
 def run(args: argparse.Namespace) -> None:
     path, net = _common.user_path(args.model), None
     if _common.is_tabular(path):
-        _common.refuse_options(args, ("plots", "data", "divide"), "is for networks")
+        _common.refuse_options(args, ("divide",), "is for networks")
+        if not args.data:
+            _common.refuse_options(args, _TABLE_OPTIONS, "needs --data")
+        if not args.plots:
+            _common.refuse_options(args, ("data",), "needs --plots FOLDER")
         from . import _tables
 
         return _tables.inspect(args)
+    _common.refuse_options(args, _TABLE_OPTIONS, "is for tabular models")
     if not path.is_file() and (bare := _common.parse_sizes(args.model)):
         output = "softmax" if check_sizes(bare)[-1] > 1 else "identity"
         summary = Summary(Architecture.checked(bare, "relu", 0.0, output, "float32"))

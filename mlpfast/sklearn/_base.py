@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from .._checks import Array, mismatch, whole
-from .._data import Dataset, Targets, read_inputs
+from .._data import Dataset, Targets, column_names, read_inputs
 from .._engine import OUTPUTS
 from .._io import FORMAT_VERSION, pickles, require_known_version
 from ._data import require_weight, split
@@ -257,15 +257,19 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         # Asking joblib, let alone copying the weights, would be much of the time for one row.
         if getattr(X, "shape", ())[:1] != (1,) and network.is_stale():
             network = network.stand_in(*network.lists(), network.settings)
-        out = None
-        if type(X) is np.ndarray and X.ndim == 2 and len(X) and "feature_names_in_" not in self.__dict__:
+        out, values, known = None, X, self.__dict__.get("feature_names_in_")
+        if known is not None:
+            values = X.to_numpy() if column_names(X) == tuple(known) and hasattr(X, "to_numpy") else None
+        if type(values) is np.ndarray and values.ndim == 2 and len(values):
             # The engine declines whatever is amiss, and scikit-learn's validation then words the error.
-            out = network.model.engine.try_plain_array(X if X.dtype.kind != "i" else X.astype(float), kind)
+            out = network.model.engine.try_plain_array(
+                values if values.dtype.kind != "i" else values.astype(float), kind
+            )
         if out is None:
-            X = validate_data(self, X, reset=False, accept_sparse=SPARSE_FORMATS)
-            out = network.model.predict(X, kind)
-        if kind == OUTPUTS and X.dtype is not out.dtype:
-            return out.astype(np.promote_types(X.dtype, out.dtype), copy=False)
+            values = validate_data(self, X, reset=False, accept_sparse=SPARSE_FORMATS)
+            out = network.model.predict(values, kind)
+        if kind == OUTPUTS and values.dtype is not out.dtype:
+            return out.astype(np.promote_types(values.dtype, out.dtype), copy=False)
         return out
 
     def __sklearn_tags__(self) -> Any:

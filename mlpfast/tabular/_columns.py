@@ -138,7 +138,7 @@ def record_cells(record: Any, place: int, names: list[str | int]) -> list[Any]:
         if isinstance(cell, list | tuple | set | dict | np.ndarray):
             raise TypeError(
                 f"record {place} has several values for {names[column]!r}; "
-"pass a list of records or a DataFrame"
+                "pass a list of records or a DataFrame"
             )
         cells[column] = getattr(cell, "start_time", cell)
     return cells

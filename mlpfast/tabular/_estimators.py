@@ -129,8 +129,11 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("a model from release 0.1.0 has no feature_importances_; fit again")
         return self._ensemble.importances.copy()
 
-    def explain(self, X: Any) -> Explanation:
-        """Each column's contribution to each row's predicted value, or to each class's probability."""
+    def explain(self, X: Any) -> Any:
+        """Each column's contribution to each row's predicted value, or to each class's probability.
+
+        The result is a `shap.Explanation` if shap is installed, and else an `Explanation`.
+        """
         encoder, columns = self._fitted.encoder, self._columns(X)
         explainer = Explainer(encoder, self._ensemble.blend)
         values = self._map_columns(
@@ -139,7 +142,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         cells = np.stack([column.plain_cells() for column in columns], axis=1)
         names = [str(name) for name in self.columns_]
         values, base = self._in_target_units(values, np.tile(explainer.base, (len(values), 1)))
-        return Explanation(_for(X, values), _for(X, base), _for(X, cells), names)
+        return Explanation(_for(X, values), _for(X, base), _for(X, cells), names)._for_shap()
 
     def _in_target_units(self, values: Array, base: Array) -> tuple[Array, Array]:
         return values, base

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -29,10 +30,12 @@ class Explanation:
     data: Array  # (rows, columns): the cells
     feature_names: list[str]
 
-    def to_shap(self) -> object:
-        """The same as a `shap.Explanation`, for shap's plots."""
-        import shap
-
+    def _for_shap(self) -> Any:
+        """Where shap is installed, the same as a `shap.Explanation`, since its plots take no other class."""
+        try:
+            import shap
+        except ImportError:
+            return self
         return shap.Explanation(self.values, self.base_values, self.data, feature_names=self.feature_names)
 
 

@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
+from table_exports import through_c, through_onnx
 
 from mlpfast import MLP
 from mlpfast.cli import main
-from mlpfast.cli._tables import formats, reader, scores
-from mlpfast.tabular import TabularClassifier, TabularRegressor
+from mlpfast.cli._tables import formats, reader
+from mlpfast.tabular import TabularClassifier, TabularRegressor, regression_scores
 
 DATA = Path(__file__).parents[1] / "data"
 QUICK = "--folds 2 --effort 0.02 --threads 1 -q -f"
@@ -100,7 +101,7 @@ def folder(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_real_csv_goes_through_train_evaluate_predict_and_inspect(run, error):
+def test_a_real_csv_goes_through_train_evaluate_predict_inspect_and_export(run):
     rows = read(DATA / "penguins/penguins-raw.csv")
     save("train.csv", [rows[0], *(row for i, row in enumerate(rows[1:]) if i % 5)])
     save("new.csv", [rows[0], *rows[1::5]])
@@ -130,6 +131,8 @@ def test_a_real_csv_goes_through_train_evaluate_predict_and_inspect(run, error):
     assert facts["scores"] == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(known["Sex"], known["prediction"]),
+            "balanced_accuracy": metrics.balanced_accuracy_score(known["Sex"], known["prediction"]),
+            "brier": metrics.brier_score_loss(male, probability),
             "auc": metrics.roc_auc_score(male, probability),
             "log_loss": metrics.log_loss(male, probability),
         },
@@ -137,8 +140,32 @@ def test_a_real_csv_goes_through_train_evaluate_predict_and_inspect(run, error):
     )
     assert facts["baseline"]["log_loss"] == pytest.approx(metrics.log_loss(male, [male.mean()] * len(male)))
     assert facts["scores"]["accuracy"] > 0.8 > facts["baseline"]["accuracy"]
-    assert "holds a tabular model" in error("export model.safetensors model.onnx")
-    assert not os.path.exists("model.onnx")
+
+    drawn = run("inspect model.safetensors --plots pictures --data new.csv --json")["plots"]
+    assert [Path(name).stem for name in drawn] == ["importances", "reasons", "calibration"]
+    assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in drawn)
+
+    new.loc[::7, "Island"], new.loc[3, "Date Egg"], new.loc[4, "Island"] = "Anvers", None, None
+    expected = model.predict_proba(new)
+    assert run("export model.safetensors model.c --json")["format"] == "c"
+    np.testing.assert_allclose(through_c("model.c", model, new), expected, atol=1e-5)
+    run("export model.safetensors model.onnx")
+    np.testing.assert_allclose(through_onnx("model.onnx", model, new), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("spelling", ["${:,.2f}", "{:,.2f}", "{:.2f} kg"])
+def test_a_target_may_have_a_unit_and_thousands_separators(run, spelling):
+    prices = [round(float(row[-1]) * 37, 2) for row in BODY]
+    save("plain.csv", with_target([f"{price:.2f}" for price in prices]))
+    save(
+        "written.csv",
+        [*with_target(list(map(spelling.format, prices))), ["all", "", "", "", spelling.format(sum(prices))]],
+    )
+    plain, written = (
+        run(f"train {name}.csv --target price --task regression {QUICK} --json")
+        for name in ("plain", "written")
+    )
+    assert written["scores"] == plain["scores"]
 
 
 def test_train_saves_what_the_api_would(run):
@@ -149,7 +176,7 @@ def test_train_saves_what_the_api_would(run):
     np.testing.assert_array_equal(TabularRegressor.load("model.safetensors").predict(X), model.predict(X))
     assert facts["baseline"]["rmse"] == pytest.approx(y.std(ddof=0))
     assert (
-        scores.of_values(y, model.oof_prediction_).items()
+        regression_scores(y, model.oof_prediction_).items()
         <= {name: pytest.approx(value, rel=1e-5) for name, value in facts["scores"].items()}.items()
     )
     assert run("evaluate model.safetensors clean.csv --target price --json")["scores"]["r2"] == pytest.approx(
@@ -351,7 +378,9 @@ def test_a_workbook_past_the_limit_is_refused(error, monkeypatch):
         ("predict clean.st old.csv", "no column 'town', 'zip'"),
         ("predict clean.st clean.csv clean.csv", "one file at a time"),
         ("evaluate clean.st wide.csv", "pass --target"),
-        ("inspect clean.st --plots pictures", "--plots is for networks"),
+        ("inspect clean.st --data clean.csv", "--data needs --plots"),
+        ("export clean.st small.onnx --quantize int8", "--quantize is for networks"),
+        ("export clean.st copy.safetensors", "exported as .onnx or .c"),
     ],
 )
 def test_a_refused_command_changes_no_file(error, monkeypatch, line, cause):

@@ -1,6 +1,7 @@
 """The same table gives the same model however it is held, and a wrong one gets a clear error."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -99,6 +100,32 @@ def test_records_predict_as_rows_do(model):
     del records[3]["shop"]
     with pytest.raises(ValueError, match=r"record 3 lacks the keys \['shop'\]"):
         model.predict(records)
+
+
+def test_a_record_alone_reads_its_cells_as_a_table_does(model):
+    records = X.to_dict("records")  # with NaN, NaT and timestamps
+    assert_allclose(list(map(model.predict, records)), model.predict(X), rtol=1e-5)
+    typed = {"amount": " 0.25", "shop": " SÜD ", "member": "false", "day": "2020-01-02 05:00"}
+    assert model.predict(typed) == model.predict(records[1])
+    assert model.predict(typed | {"amount": Decimal("0.25"), "member": np.int8(0)}) == model.predict(typed)
+    assert model.predict(typed | {"amount": 10**400}) == model.predict(typed | {"amount": np.inf})
+    with pytest.raises(ValueError, match="'amount' held numbers in fit, but now it has 'a lot'"):
+        model.predict(typed | {"amount": "a lot"})
+    with pytest.raises(ValueError, match=r"lacks the keys \['day'\]"):
+        model.predict({name: typed[name] for name in X.columns[:3]})
+
+
+def test_levels_that_only_case_tells_apart_are_never_guessed():
+    genes = fitted(pd.DataFrame({"gene": np.array(["AA", "Aa", "aa"])[ROWS % 3]}))
+    values = genes.predict([{"gene": gene} for gene in ("AA", "Aa", "aa", "aA", "other")])
+    assert len(set(values[:4])) == 4
+    assert values[3] == values[4]
+
+
+def test_threads_share_a_model_from_its_first_record():
+    fresh, records = fitted(X), X.to_dict("records") * 20
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(fresh.predict, records)) == list(map(fresh.predict, records))
 
 
 def test_one_row_with_gaps_predicts_as_in_the_table(model):

@@ -1,6 +1,7 @@
 """Contributions add up to the prediction and recover a known formula; noise columns rank last."""
 
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlpfast.tabular import TabularClassifier, TabularRegressor
+from mlpfast.tabular import Explanation, TabularClassifier, TabularRegressor
 
 QUICK = {"folds": 3, "effort": 0.2, "random_state": 0}
 RANDOM = np.random.default_rng(0)
@@ -29,6 +30,22 @@ Y = 100 + sum(TERMS.values()) + RANDOM.normal(0, 0.3, 3000)
 @pytest.fixture(scope="module")
 def model():
     return TabularRegressor(**QUICK).fit(X, Y)
+
+
+def test_shap_draws_an_explanation_and_is_not_needed(model, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "shap", None)
+        plain = model.explain(X[:40])
+    assert type(plain) is Explanation
+    shap, pyplot = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("agg")
+    found = model.explain(X[:40])
+    assert_array_equal(found.values, plain.values)
+    record = model.explain(X.iloc[0].to_dict())
+    for draw, given in [("beeswarm", found), ("bar", found), ("waterfall", found[0]), ("waterfall", record)]:
+        getattr(shap.plots, draw)(given, show=False)
+        assert any("curve" in label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels())
+        pyplot.close("all")
 
 
 def test_contributions_recover_the_formula(model):

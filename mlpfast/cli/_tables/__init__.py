@@ -3,6 +3,6 @@
 from mlpfast._extras import needs_extra
 
 with needs_extra("tabular"):
-    from .commands import evaluate, inspect, predict, train
+    from .commands import evaluate, export, inspect, predict, train
 
-__all__ = ["evaluate", "inspect", "predict", "train"]
+__all__ = ["evaluate", "export", "inspect", "predict", "train"]

@@ -1,10 +1,10 @@
-"""`train`, `evaluate`, `predict` and `inspect` for tabular models."""
+"""`train`, `evaluate`, `predict`, `inspect` and `export` for tabular models."""
 
 import argparse
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from mlpfast._checks import Array
 from mlpfast._text import format_table, printable
-from mlpfast.tabular import TabularClassifier, TabularRegressor
+from mlpfast.tabular import TabularClassifier, TabularRegressor, classification_scores, regression_scores
 
 from .. import _common, _output
 from . import formats, scores, writer
@@ -123,11 +123,15 @@ def train(args: argparse.Namespace) -> None:
     _common.report(args, {"model": str(args.output), **facts, "notes": file.notes}, lines)
 
 
-def _outputs(model: Model, file: TableFile, places: list[int], block: Block) -> Array:
-    """Probabilities, or values."""
+def _inputs(model: Model, file: TableFile, places: list[int], block: Block) -> pa.Table:
     readings = zip(places, model.columns_.values(), strict=True)
     had_commas = {place for place, reading in readings if "decimal comma" in reading}
-    X = file.select(block.cells, places, had_commas).rename_columns(_names(model))
+    return file.select(block.cells, places, had_commas).rename_columns(_names(model))
+
+
+def _outputs(model: Model, file: TableFile, places: list[int], block: Block) -> Array:
+    """Probabilities, or values."""
+    X = _inputs(model, file, places, block)
     with _naming(f"{file.path}, rows {block.numbers[0]} to {block.numbers[-1]}"):
         return np.asarray(model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X))
 
@@ -142,8 +146,10 @@ def _only_other_column(file: TableFile, places: list[int]) -> str:
     return others[0]
 
 
-def evaluate(args: argparse.Namespace) -> None:
-    model = _load(args.model)
+def _labelled(
+    model: Model, args: argparse.Namespace, take: Callable[[Model, TableFile, list[int], Block], Any]
+) -> tuple[TableFile, Target, Array, list[Any]]:
+    """The file, its target, the class indices or amounts in that, and what `take` makes of each block."""
     file = TableFile(_common.user_path(args.data), _names(model), args)
     places, classes = file.places(_names(model)), _classes(model)
     (place,) = file.places([args.target or _only_other_column(file, places)])
@@ -152,10 +158,16 @@ def evaluate(args: argparse.Namespace) -> None:
         if not block.is_total:
             cells += formats.texts(file.select(block.cells, [place])[0])
             numbers.append(block.numbers)
-            parts.append(_outputs(model, file, places, block))
+            parts.append(take(model, file, places, block))
     target = Target(file, file.names[place], cells, np.concatenate(numbers), classes)
-    y = target.indices(classes) if classes else target.amounts()
-    measured = (scores.of_probabilities if classes else scores.of_values)(
+    return file, target, target.indices(classes) if classes else target.amounts(), parts
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    model = _load(args.model)
+    file, target, y, parts = _labelled(model, args, _outputs)
+    classes = _classes(model)
+    measured = (classification_scores if classes else regression_scores)(
         y, np.concatenate(parts)[target.rows]
     )
     baseline = scores.baseline(y, bool(classes))
@@ -225,11 +237,40 @@ def predict(args: argparse.Namespace) -> None:
     _common.report(args, facts, list(map(printable, lines)))
 
 
+def _draw(args: argparse.Namespace, model: Model) -> list[Path]:
+    from mlpfast import plot
+
+    drawings: dict[str, Callable[[], Any]] = {}
+    if hasattr(model, "feature_importances_"):
+        drawings["importances"] = lambda: plot.importances(model)
+    if args.data:
+        _, target, y, parts = _labelled(model, args, _inputs)
+        X = pa.concat_tables(parts).take(target.rows)
+        if hasattr(model, "classes_"):
+            known = y < len(model.classes_)
+            X, y = X.filter(known), model.classes_[y[known]]
+        drawings["reasons"] = lambda: plot.reasons(model, X[:1])
+        drawings["calibration"] = lambda: plot.calibration(model, X, y)
+    if not drawings:
+        raise ValueError(
+            f"{args.model} is from release 0.1.0 and has no importances, so --plots needs --data"
+        )
+    with _naming(args.data or args.model):
+        return _output.save_plots(drawings, args.plots, args.model, args.data)
+
+
 def inspect(args: argparse.Namespace) -> None:
     model = _load(_common.user_path(args.model))
     facts, description = _describe(model)
-    lines = [f"Task: {facts['task']}", *description]
-    # Files of 0.1.0 keep one score.
-    known = model.oof_scores_ or {"accuracy" if facts["classes"] else "r2": model.oof_score_}
-    facts["scores"] = scores.for_json(known)
-    _common.report(args, facts, [*lines, scores.table({"Out of fold": known})])
+    plots = _draw(args, model) if args.plots else []
+    lines = [f"Task: {facts['task']}", *description, scores.table({"Out of fold": model.oof_scores_})]
+    _common.report(
+        args,
+        facts | {"plots": list(map(str, plots))},
+        [*lines, *(f"Drew {printable(path)}" for path in plots)],
+    )
+
+
+def export(args: argparse.Namespace, kind: str) -> None:
+    model = _load(args.model)
+    _output.write(model.to_onnx if kind == "onnx" else model.to_c, args.file, args.force)

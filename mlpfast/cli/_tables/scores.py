@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from sklearn import metrics
 
 from mlpfast._checks import Array
 from mlpfast._text import format_table
+from mlpfast.tabular import regression_scores
 
 Scores = dict[str, float]
 
@@ -20,31 +20,10 @@ _TITLES = {
 }
 
 
-def of_probabilities(true: Array, probabilities: Array) -> Scores:
-    """From class indices. One past the last column stands for a class that the model lacks."""
-    known, present = true < probabilities.shape[1], np.unique(true)
-    own = np.where(known, probabilities[np.arange(len(true)), true * known], 0)
-    ranked = np.unique(true[known]) if len(present) > 1 else ()
-    areas = [metrics.roc_auc_score(true == label, probabilities[:, label]) for label in ranked]
-    return {
-        "accuracy": float(np.mean(probabilities.argmax(axis=1) == true)),
-        "auc": float(np.mean(areas)) if areas else math.nan,
-        "log_loss": float(-np.log(np.maximum(own, 1e-15)).mean()),
-    }
-
-
-def of_values(true: Array, predicted: Array) -> Scores:
-    return {
-        "r2": float(metrics.r2_score(true, predicted)) if len(true) > 1 else math.nan,
-        "rmse": float(metrics.root_mean_squared_error(true, predicted)),
-        "mae": float(metrics.mean_absolute_error(true, predicted)),
-    }
-
-
 def baseline(y: Array, classifies: bool) -> Scores:
     """For giving every row the classes' shares, or the mean."""
     if not classifies:
-        return of_values(y, np.full(len(y), y.mean()))
+        return regression_scores(y, np.full(len(y), y.mean()))
     shares = np.unique(y, return_counts=True)[1] / len(y)
     auc = 0.5 if len(shares) > 1 else math.nan
     return {"accuracy": float(shares.max()), "auc": auc, "log_loss": float(shares @ np.log(1 / shares))}

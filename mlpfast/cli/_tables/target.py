@@ -1,5 +1,6 @@
 """What a file's target column means: classes or amounts, and which rows have one."""
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlpfast._checks import Array
+from mlpfast.tabular import number_form
 
 from .reader import TableFile, clean, folded, listed
 
@@ -43,17 +45,21 @@ class Target:
             spellings = listed(sorted(gaps.intersection(cells)))
             file.notes.append(f"Left out {skipped:,} row(s) with a gap in {name!r}: {spellings}")
         self._cells, self._numbers = [cells[row] for row in self.rows], numbers[self.rows]
+        self._counts = Counter(self._cells)
         if self._ends_in_a_sum():
             file.notes.append(f"Took row {self._numbers[-1]} as a total: its {name!r} is the others' sum")
             self.rows, self._cells, self._numbers = self.rows[:-1], self._cells[:-1], self._numbers[:-1]
-        self._counts = Counter(self._cells)
+            self._counts = Counter(self._cells)
 
     def _ends_in_a_sum(self) -> bool:
         """Finds a total row under any label, or none."""
-        if len(self._cells) < 10 or not all(map(_NUMBER.fullmatch, set(self._cells))):
+        if len(self._cells) < 10 or self._counts[self._cells[-1]] > 1:
             return False
-        *others, last = (float(cell.replace(",", ".")) for cell in self._cells)
-        return last not in others and math.isclose(sum(others), last, rel_tol=1e-4)
+        try:
+            amounts = self.amounts()
+        except ValueError:
+            return False
+        return amounts[-1] not in amounts[:-1] and math.isclose(amounts[:-1].sum(), amounts[-1], rel_tol=1e-4)
 
     def _refuse(self, cell: str, fault: str) -> ValueError:
         row = self._numbers[self._cells.index(cell)]
@@ -77,17 +83,31 @@ class Target:
         if 2 * len(counts) > len(self._cells):
             raise self._refuse(
                 self._cells[0],
-                f"one of {len(counts):,} different texts in {len(self._cells):,} rows; write amounts as "
-                "plain numbers, or pass --task classification if these are classes",
+                f"one of {len(counts):,} different texts in {len(self._cells):,} rows; pass --task "
+                "regression if these are amounts, or --task classification if they are classes",
             )
         return "classification", "text"
 
-    def amounts(self) -> Array:
-        for cell in self._counts:
-            if not _NUMBER.fullmatch(cell) or math.isinf(float(cell.replace(",", "."))):
+    def _written_amounts(self) -> Array:
+        """With a currency, a unit or thousands separators: they are read as a column of them would be."""
+        try:
+            form = number_form(list(self._counts), is_varied=True)
+        except ValueError as error:
+            raise ValueError(f"{self._file.path}: the target {self.name!r} is unclear: {error}") from None
+        values = dict.fromkeys(self._counts, math.nan)
+        for cell in values:
+            with contextlib.suppress(ValueError):
+                values[cell] = form.parse(cell) if form else math.nan
+            if not math.isfinite(values[cell]):
                 raise self._refuse(
-                    cell, "which is no plain number; correct it, or train with --task classification"
+                    cell,
+                    "which is no number like the others; correct it, or train with --task classification",
                 )
+        return np.array([values[cell] for cell in self._cells])
+
+    def amounts(self) -> Array:
+        if not all(_NUMBER.fullmatch(c) and math.isfinite(float(c.replace(",", "."))) for c in self._counts):
+            return self._written_amounts()
         if commas := [cell for cell in self._counts if "," in cell]:
             settled = self._file.dialect.decimal_comma or not all(map(_MAYBE_THOUSANDS.fullmatch, commas))
             if not settled or any("." in cell for cell in self._counts):
