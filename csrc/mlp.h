@@ -216,17 +216,32 @@ typedef struct {
 mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
                        const mlp_input_matrix *x);
 
-/* A network with the lock that its owner keeps: the thread that is changing it, and how often one began to.
- */
+/* ---- Sharing a network: one thread may change it, and others are refused meanwhile ---- */
+
 typedef struct {
     mlp_network net;
-    uint64_t writer, writes;
+    uint64_t writer,
+        writes;   /* the thread that is changing it (a number other than 0), and how often one began */
+    char gap[64]; /* so that counting the borrowers leaves the above in every core's cache */
+    uint64_t borrowers;
 } mlp_shared_network;
+
+bool mlp_begin_writing(mlp_shared_network *shared, uint64_t thread);
+void mlp_end_writing(mlp_shared_network *shared);
+bool mlp_is_writer(const mlp_shared_network *shared, uint64_t thread);
+/* What was read between these two is whole if both return true. */
+bool mlp_begin_reading(uint64_t *token, const mlp_shared_network *shared, uint64_t thread);
+bool mlp_end_reading(const mlp_shared_network *shared, uint64_t token);
+/* Begins reading, with a copy to compute on. A writer must keep the scalings that it replaces for as long as
+ * the network is borrowed. */
+bool mlp_borrow(mlp_network *copy, uint64_t *token, mlp_shared_network *shared, uint64_t thread);
+void mlp_give_back(mlp_shared_network *shared);
+bool mlp_is_borrowed(const mlp_shared_network *shared);
 
 /* From C-order x (rows, inputs) to MLP_WIDE_OUTPUTS. Returns an mlp_status. */
 typedef int mlp_entry_point(const double *x, int64_t rows, double *out);
 /* NULL if all are in use. */
-mlp_entry_point *mlp_claim_entry_point(const mlp_shared_network *shared);
+mlp_entry_point *mlp_claim_entry_point(mlp_shared_network *shared);
 void mlp_release_entry_point(const mlp_shared_network *shared);
 
 /* ---- Training ---- */

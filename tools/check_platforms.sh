@@ -2,7 +2,7 @@
 # From x86-64 Debian, as root: builds wheels for other systems and tests them as far as Linux can. It installs what it
 # needs from apt, PyPI and, with micromamba, conda-forge.
 #
-#   tools/check_platforms.sh [windows] [arm] [macos]      by default, windows and arm
+#   tools/check_platforms.sh [windows] [arm] [macos] [free-threaded]      by default, windows and arm
 #
 # KEEP names a folder that keeps the downloads between runs.
 set -euo pipefail
@@ -96,6 +96,20 @@ macos() {
         llvm-otool-19 -D "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib" | grep @rpath/libmlpfastownblas.dylib
     done <<<"osx-arm64 aarch64-macos.11.0 macosx_11_0_arm64
              osx-64 x86_64-macos.11.0 macosx_11_0_x86_64"
+}
+
+free-threaded() {
+    conda_install free-threaded python-freethreading pip
+    local python=$work/free-threaded/bin/python
+    "$python" -m pip install -q --only-binary=:all: "${for_tests[@]}" scikit-learn
+    "$python" -m pip install -q --no-deps --force-reinstall .
+    rm -rf "$work/run"
+    mkdir "$work/run"
+    cp -r tests pyproject.toml "$work/run"
+    cd "$work/run"
+    "$python" -c 'import sys, mlpfast; assert not sys._is_gil_enabled()'
+    "$python" -m pytest -q tests/_engine/test_{pool,concurrency}.py
+    cd "$checkout"
 }
 
 rm -rf "$work/models"

@@ -6,15 +6,14 @@
 
 enum { ENTRY_POINTS = 1024 };
 
-static _Atomic(const mlp_shared_network *) served[ENTRY_POINTS];
+static _Atomic(mlp_shared_network *) served[ENTRY_POINTS];
 
 static __attribute__((noinline)) int predict(const double *x, int64_t rows, double *out, int entry) {
-    const mlp_shared_network *shared = served[entry];
+    mlp_shared_network *shared = served[entry];
     if (!shared || rows < 0 || !x || !out) return MLP_BAD_ARGUMENT;
-    const uint64_t writes = __atomic_load_n(&shared->writes, __ATOMIC_ACQUIRE);
-    if (__atomic_load_n(&shared->writer, __ATOMIC_ACQUIRE)) return MLP_BUSY;
-    const mlp_network net = shared->net;
-    if (writes != __atomic_load_n(&shared->writes, __ATOMIC_ACQUIRE)) return MLP_BUSY;
+    mlp_network net;
+    uint64_t token;
+    if (!mlp_borrow(&net, &token, shared, 0)) return MLP_BUSY;
     const mlp_input_matrix matrix = {.data = (const char *)x,
                                      .type = MLP_F64,
                                      .item = sizeof *x,
@@ -25,7 +24,8 @@ static __attribute__((noinline)) int predict(const double *x, int64_t rows, doub
     int64_t bad_row;
     const mlp_status status = mlp_predict(&(mlp_request){.kind = MLP_WIDE_OUTPUTS, .end = rows, .out = out},
                                           &bad_row, &net, &matrix);
-    return writes == __atomic_load_n(&shared->writes, __ATOMIC_ACQUIRE) ? status : MLP_BUSY;
+    mlp_give_back(shared);
+    return mlp_end_reading(shared, token) ? status : MLP_BUSY;
 }
 
 /* EACH(digits) for every five digits in base 4. */
@@ -42,13 +42,13 @@ ALL(DEFINE)
 static mlp_entry_point *const entry_points[ENTRY_POINTS] = {ALL(LIST)};
 // clang-format on
 
-mlp_entry_point *mlp_claim_entry_point(const mlp_shared_network *shared) {
+mlp_entry_point *mlp_claim_entry_point(mlp_shared_network *shared) {
     /* In turn, so that a stale pointer is refused for as long as possible before it serves another network.
      */
     static atomic_uint next;
     for (int tries = 0; tries < ENTRY_POINTS; tries++) {
         const unsigned entry = next++ % ENTRY_POINTS;
-        if (atomic_compare_exchange_strong(&served[entry], &(const mlp_shared_network *){NULL}, shared))
+        if (atomic_compare_exchange_strong(&served[entry], &(mlp_shared_network *){NULL}, shared))
             return entry_points[entry];
     }
     return NULL;

@@ -11,6 +11,8 @@ from .._checks import Array
 
 Columns: TypeAlias = tuple[str | int, ...]
 
+_frame_types: set[type] = set()
+
 
 def plain_names(labels: Any) -> Columns:
     labels = labels.tolist() if hasattr(labels, "tolist") else labels  # far quicker than iterating an index
@@ -25,10 +27,12 @@ def column_names(values: Any) -> Columns | None:
         return None
     import narwhals.stable.v2 as nw
 
-    if not nw.dependencies.is_into_dataframe(values):
-        return None
-    # Wrapping takes longer than predicting a row, and narwhals refuses repeated names.
-    return plain_names((values if hasattr(values, "dtypes") else nw.from_native(values)).columns)
+    # Asking and wrapping each take longer than predicting a row, and narwhals refuses repeated names.
+    if type(values) not in _frame_types:
+        if not nw.dependencies.is_into_dataframe(values):
+            return None
+        _frame_types.add(type(values))
+    return plain_names((values if hasattr(type(values), "dtypes") else nw.from_native(values)).columns)
 
 
 def frame_columns(values: Any) -> Iterator[tuple[Array, str]]:

@@ -104,18 +104,29 @@ def first_scaling(
 ) -> tuple[Scaling | None, Drift]:
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
-    are_z_scores = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
-    if are_z_scores.all() and not forced:  # which saves sorting for the spreads
-        return None, Drift(*np.zeros((2, len(summary.low))))
-    s = Spreads.of(x, rows, summary, np.arange(len(summary.low)), _centres(x, summary))
-    values, largest = s.share * count * (s.peak > 0), summary.high.max()
-    # As it is; else in units of its largest value, if it runs from zero as bytes of pixels do.
-    for unit in [1.0] * (not forced) + [largest] * bool(summary.low.min() == 0 < largest):
-        settled, unproven = _judge(s, values, 0, 1 / unit, _are_pixels(summary, 0, 1 / unit))
-        settled |= are_z_scores & (unit == 1)
-        if (settled | unproven).all() and not 0 < max(largest, -summary.low.min()) < SMALL * unit:
-            scaling = Scaling(np.zeros_like(values), np.full_like(values, 1 / unit))
-            return None if unit == 1 and not forced else scaling, _drift(s, values, settled)
+    width, largest, centres = len(summary.low), summary.high.max(), _centres(x, summary)
+
+    def measure(columns: Array) -> tuple[Spreads, Array]:
+        s = Spreads.of(x, rows, summary, columns, centres[columns])
+        return s, s.share * count * (s.peak > 0)
+
+    # Spreads take sorting, so z-scores and mostly blank pixels go without while the data may stay as it is.
+    is_pixel = _are_pixels(summary, 0, 1)
+    is_plain = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
+    is_plain |= is_pixel & (summary.filled <= 0.5) & (summary.high >= SMALL / 2)
+    may_stay = not forced and not 0 < max(largest, -summary.low.min()) < SMALL
+    s, values = measure(some := np.flatnonzero(~(is_plain & may_stay)))
+    settled, unproven = _judge(s, values, 0, 1, is_pixel)
+    if may_stay and (settled | unproven).all():
+        drift, found = Drift(*np.zeros((2, width))), _drift(s, values, settled)
+        drift.evidence[some], drift.centre[some] = found.evidence, found.centre
+        return None, drift
+    if len(some) < width:
+        s, values = measure(np.arange(width))
+    if summary.low.min() == 0 < largest:  # it runs from zero, as bytes of pixels do
+        settled, unproven = _judge(s, values, 0, 1 / largest, True)
+        if (settled | unproven).all():
+            return Scaling(np.zeros(width), np.full(width, 1 / largest)), _drift(s, values, settled)
     return Scaling(*_standardizing(s)), _drift(s, values, s.peak > 0)
 
 

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, auto_pickle=False
+# cython: language_level=3, boundscheck=False, auto_pickle=False, freethreading_compatible=True
 """Buffers in, GIL released, status to exception. Callers have checked shapes and values."""
 
 cimport cython
@@ -218,13 +218,13 @@ cdef class Network:
     cdef mlp_network *c
     cdef int real
     cdef readonly object parameters
-    cdef readonly tuple scalings
-    cdef dict owners  # of what C may still read, by identity
+    cdef dict scalings  # those that C may still read, by identity
+    cdef list padded_rows
     cdef void *entry
     cdef bint frozen
 
     def __cinit__(self):
-        self.c, self.owners = &self.shared.net, {}
+        self.c, self.scalings, self.padded_rows = &self.shared.net, {}, []
 
     def __init__(self, ops, str output, dtype, str isa, bint dot_products, str backend, int threads):
         self.c.ops = <mlp_op *>PyMem_Calloc(len(ops), sizeof(mlp_op))
@@ -244,7 +244,6 @@ cdef class Network:
         self.c.output, self.c.isa, self.c.backend = OUTPUT_FUNCTIONS[output], ISAS[isa], BACKENDS[backend]
         self.c.threads, self.c.dot_products = threads, dot_products
         mlp_lay_out(self.c)
-        self.scalings = None, None
         self.parameters = self.zeros()
         self.c.parameters = address(self.parameters, self.real)
 
@@ -258,7 +257,8 @@ cdef class Network:
 
     cdef void *padded_row(self, values, int width) except NULL:
         row = aligned_zeros(width, self.real)
-        row[:], self.owners[id(row)] = values, row
+        row[:] = values
+        self.padded_rows.append(row)
         return address(row, self.real)
 
     def zeros(self):
@@ -330,41 +330,48 @@ cdef class Network:
         return self.scan(MLP_COPY_AS_F64 if wide else MLP_COPY_AS_F32, x, None, None, out)
 
     def set_scalings(self, inputs, targets):
-        if self.entry != NULL:  # a call from C holds no reference to the scalings that it began with
-            for scaling in self.scalings:
-                self.owners[id(scaling)] = scaling
+        self.scalings[id(inputs)], self.scalings[id(targets)] = inputs, targets
         describe_scaling(&self.c.input_scaling, inputs)
         describe_scaling(&self.c.target_scaling, targets)
-        self.scalings = inputs, targets
+        if not mlp_is_borrowed(&self.shared):
+            self.scalings = {id(inputs): inputs, id(targets): targets}
 
     cdef int refuse(self) except -1:
         raise RuntimeError("this network is being trained or changed (by another thread, or when this process "
                            "forked); wait for that to end, or work on a copy")
 
-    cpdef uint64_t begin_reading(self) except? 0:
-        if self.shared.writer and self.shared.writer != this_thread:
-            self.refuse()
-        return self.shared.writes
+    def begin_reading(self):
+        cdef uint64_t token
+        return token if mlp_begin_reading(&token, &self.shared, this_thread) else self.refuse()
 
     cpdef int end_reading(self, uint64_t token) except -1:
-        return self.refuse() if token != self.shared.writes else 0
+        return 0 if mlp_end_reading(&self.shared, token) else self.refuse()
+
+    cdef uint64_t borrow(self, mlp_network *copy) except? 0:
+        cdef uint64_t token
+        return token if mlp_borrow(copy, &token, &self.shared, this_thread) else self.refuse()
 
     cdef object run(self, mlp_request *request, const mlp_input_matrix *x, int64_t rows, bint single):
-        cdef uint64_t token = self.begin_reading()
-        # Held on the stack, in case a fit replaces the scalings while the GIL is released.
-        cdef mlp_network net = self.shared.net
-        cdef tuple scalings = self.scalings
+        cdef mlp_network net
+        cdef uint64_t token = self.borrow(&net)
+        try:
+            return self.run_on(&net, token, request, x, rows, single)
+        finally:
+            mlp_give_back(&self.shared)
+
+    cdef object run_on(self, const mlp_network *net, uint64_t token, mlp_request *request, const mlp_input_matrix *x,
+                       int64_t rows, bint single):
         cdef cnp.npy_intp shape[3]
         shape[0], shape[1], shape[2] = rows, net.ops[net.n_ops - 1].outputs, x.columns
         cdef int dimensions = 2, number = self.real
         cdef int64_t work = net.length + shape[1]
         if request.kind == MLP_LABELS:
             dimensions, number = 1, cnp.NPY_INT64
-        elif request.kind == MLP_OUTPUTS and scalings[1] is not None:
+        elif request.kind == MLP_OUTPUTS and net.target_scaling.scale != NULL:
             number = cnp.NPY_FLOAT64
         elif request.kind == MLP_JACOBIAN:
             dimensions, work = 3, work * min(shape[1], shape[2])
-            if scalings[0] is not None or scalings[1] is not None:
+            if net.input_scaling.scale != NULL or net.target_scaling.scale != NULL:
                 number = cnp.NPY_FLOAT64
         out = cnp.PyArray_EMPTY(dimensions - single, &shape[<int>single], number, 0)
         request.out = cnp.PyArray_DATA(out)
@@ -376,7 +383,7 @@ cdef class Network:
                 PyErr_CheckSignals()
             request.begin, request.end = request.end, min(rows, request.end + chunk)
             with nogil:
-                status = mlp_predict(request, &bad_row, &net, x)
+                status = mlp_predict(request, &bad_row, net, x)
         self.end_reading(token)
         if status == MLP_NO_MEMORY:
             raise MemoryError("no memory for the prediction's working space")
@@ -422,21 +429,20 @@ cdef class Writing:
         if network.frozen:
             raise ValueError("a quantized network cannot be trained or changed: change the original and quantize "
                              "it again, or take a float32 copy with net[:]")
-        if reentrant and network.shared.writer == this_thread:  # as from a fit's callback
+        if reentrant and mlp_is_writer(&network.shared, this_thread):  # as from a fit's callback
             return
         if not self.take(network):
             network.refuse()
 
     cdef bint take(self, Network network) noexcept:
-        if network.shared.writer:
+        if not mlp_begin_writing(&network.shared, this_thread):
             return False
-        self.network, network.shared.writer = network, this_thread
-        network.shared.writes += 1
+        self.network = network
         return True
 
     cdef void release(self) noexcept:
         if self.network is not None:
-            self.network.shared.writer = 0
+            mlp_end_writing(&self.network.shared)
             self.network = None
 
     def __enter__(self):

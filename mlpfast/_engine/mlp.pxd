@@ -72,7 +72,7 @@ cdef extern from "mlp.h" nogil:
 
     ctypedef struct mlp_shared_network:
         mlp_network net
-        uint64_t writer, writes
+        uint64_t writes
 
     ctypedef struct mlp_dropout:
         bint on
@@ -165,7 +165,15 @@ cdef extern from "mlp.h" nogil:
     mlp_status mlp_train(mlp_workspace *, mlp_optimizer *, const mlp_dataset *, const mlp_steps *)
     bint mlp_begin_step(void *logits, mlp_workspace *, const mlp_input_matrix *, mlp_dropout)
     mlp_status mlp_apply(const mlp_network *, mlp_optimizer *, const void *gradient, double rate)
-    void *mlp_claim_entry_point(const mlp_shared_network *)
+    bint mlp_begin_writing(mlp_shared_network *, uint64_t thread)
+    void mlp_end_writing(mlp_shared_network *)
+    bint mlp_is_writer(const mlp_shared_network *, uint64_t thread)
+    bint mlp_begin_reading(uint64_t *token, const mlp_shared_network *, uint64_t thread)
+    bint mlp_end_reading(const mlp_shared_network *, uint64_t token)
+    bint mlp_borrow(mlp_network *copy, uint64_t *token, mlp_shared_network *, uint64_t thread)
+    void mlp_give_back(mlp_shared_network *)
+    bint mlp_is_borrowed(const mlp_shared_network *)
+    void *mlp_claim_entry_point(mlp_shared_network *)
     void mlp_release_entry_point(const mlp_shared_network *)
     bint mlp_scan_parameters(const mlp_workspace *, void *to, const void *source)
     double mlp_take_loss(mlp_workspace *)

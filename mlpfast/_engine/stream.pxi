@@ -120,21 +120,22 @@ cdef class Stream:
     def try_epoch(self, tuple settings, X, y):
         cdef mlp_dataset data = self.data
         cdef mlp_network *net = self.network.c
-        cdef mlp_shared_network *shared = &self.network.shared
         if not self.has_settings(settings) or describe_plain_array(&data.x, X) != 2:
             return False
         cdef int64_t rows = data.x.rows
         if (data.x.columns != net.ops[0].inputs or data.x.column_stride != data.x.item
-                or not self.batch <= rows <= min(self.most_rows, (len(self.rates) - self.rates_used) * self.batch)):
+                or not self.batch <= rows <= self.most_rows):
             return False
         cdef Writing hold = Writing.__new__(Writing)
-        if shared.writes != self.writes or not hold.take(self.network):
+        if not hold.take(self.network):
             return False
-        self.writes = shared.writes
+        self.writes += 1  # it stays behind for good once anything else has changed the network
         cdef int64_t *memory = <int64_t *>PyMem_Malloc(2 * rows * sizeof(int64_t))
         try:
             return (
-                memory != NULL
+                self.writes == self.network.shared.writes
+                and rows <= (len(self.rates) - self.rates_used) * self.batch
+                and memory != NULL
                 and (self.read_labels(&data.objective, <int32_t *>(memory + rows), y, rows) if self.n_labels
                      else self.read_targets(&data.objective.targets, y, rows))
                 and self.is_within(self.input_limit, &data.x, &net.input_scaling, <double *>memory)

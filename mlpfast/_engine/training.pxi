@@ -93,20 +93,16 @@ cdef class Workspace:
             grids.append((parts[0], parts[1]))
         return mlp_planned_workers(self.c), grids
 
-    cdef tuple take_network(self):
-        """Returns the scalings, which must be held for as long as C may read them."""
-        self.net = self.network.shared.net
-        return self.network.scalings
-
     def begin_step(self, InputMatrix x not None, tuple dropout):
         cdef cnp.npy_intp shape[2]
         shape[0], shape[1] = x.c.rows, self.net.ops[self.net.n_ops - 1].outputs
         cdef cnp.ndarray logits = cnp.PyArray_EMPTY(2, shape, self.network.real, 0)
         cdef mlp_dropout key = describe_dropout(dropout)
-        cdef tuple scalings = self.take_network()
         cdef bint done
+        self.network.borrow(&self.net)
         with nogil:
             done = mlp_begin_step(cnp.PyArray_DATA(logits), self.c, &x.c, key)
+        mlp_give_back(&self.network.shared)
         return logits if done else None
 
     def train(self, Optimizer optimizer not None, Dataset data not None, order, rates, tuple dropout=None,
@@ -120,9 +116,10 @@ cdef class Workspace:
         cdef list errors = []
         steps.interrupted, steps.context = signal_raised, <void *>errors
         cdef mlp_status status
-        cdef tuple scalings = self.take_network()
+        self.network.borrow(&self.net)
         with nogil:
             status = mlp_train(self.c, &optimizer.c, &data.c, &steps)
+        mlp_give_back(&self.network.shared)
         if errors:
             raise errors.pop()
         return status == MLP_OK

@@ -30,6 +30,7 @@ def play(*arguments):
         "separate_networks_train_at_once",
         "racing_with_a_fit_is_right_or_refused",
         "assigning_weights_gives_old_or_new_predictions_or_a_refusal",
+        "scalings_are_replaced_and_freed_under_threads_that_predict",
         pytest.param("fork_while_other_threads_train", marks=pytest.mark.posix),
         "multiprocessing_by_fork_and_spawn",
         "exit_while_daemon_threads_work",

@@ -125,17 +125,16 @@ def racing_with_a_fit_is_right_or_refused(backend):
     assert predictions(net) == whole_states[-1]
 
 
-def assigning_weights_gives_old_or_new_predictions_or_a_refusal(backend):
-    net, seen = network(backend), []
-    versions = [[sign * matrix for matrix in net.weights] for sign in (1, -1)]
-    whole_states = []
-    for weights in versions:
-        net.weights = weights
+def old_or_new_or_refused(net, change):
+    """`change(0)` and `change(1)` each give the network a state of its own."""
+    whole_states, seen = [], []
+    for version in (0, 1):
+        change(version)
         whole_states.append(predictions(net))
 
     def assign():
         for count in range(10**6):
-            net.weights = versions[count % 2]
+            change(count % 2)
             time.sleep(0.0005 * (count % 5))
             if len(seen) >= 200:
                 return
@@ -148,8 +147,23 @@ def assigning_weights_gives_old_or_new_predictions_or_a_refusal(backend):
         finally:
             seen.extend([0] * 200)
 
-    at_once([assign, watch])
+    at_once([assign, watch, watch])
     assert set(seen) == {0, 1}
+
+
+def assigning_weights_gives_old_or_new_predictions_or_a_refusal(backend):
+    net = network(backend)
+    versions = [[sign * matrix for matrix in net.weights] for sign in (1, -1)]
+    old_or_new_or_refused(net, lambda version: setattr(net, "weights", versions[version]))
+
+
+def scalings_are_replaced_and_freed_under_threads_that_predict(backend):
+    net = network(backend)
+
+    def change(version):
+        net.copy_from(network(backend).fit(X[:64] * 10 ** (1 + version) + 5, y[:64], epochs=1))
+
+    old_or_new_or_refused(net, change)
 
 
 def fork_while_other_threads_train(backend):
