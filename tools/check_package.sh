@@ -17,7 +17,7 @@ wheel=$(echo "$dist"/mlpfast-*.whl)
 tools/bin/auditwheel show "$wheel" | tee audit.log
 tr '\n' ' ' <audit.log | grep -q 'platform tag: *"manylinux'
 python3 -m zipfile -l "$wheel" >files.log
-for file in py.typed native.pyi licenses/LICENSE OPENBLAS_LICENSE.txt mnist_sample/NOTICE.txt; do
+for file in py.typed native.pyi table_row.h licenses/LICENSE OPENBLAS_LICENSE.txt mnist_sample/NOTICE.txt; do
     grep -q "$file" files.log || { echo "The wheel lacks $file"; exit 1; }
 done
 

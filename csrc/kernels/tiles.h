@@ -13,6 +13,7 @@ enum {
                                     : 3,
     SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
     FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
+    MOST_PREFETCHES = 16,   /* at once; more would stall the core until the first ones arrive */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
@@ -140,7 +141,8 @@ INLINE void end_tile(const wvec *given, const int rows, const int vectors, const
 INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i) {
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
     for (; i + rows <= s->rows; i += rows) {
-        prefetch_queued(s->prefetch, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH);
+        prefetch_queued(s->prefetch,
+                        mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
         prefetch_for_update(rows, vectors, s, i);
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);

@@ -12,7 +12,7 @@ import mlpfast
 
 ROOT = Path(__file__).parents[2]
 DOCS = "layers own-loss cli datasets inspecting models quantizing"
-DOCS += " scaling-out scikit-learn tables training tutorial"
+DOCS += " scaling-out scikit-learn tables tables-deploying training tutorial"
 PAGES = ["README.md", *(f"docs/{name}.md" for name in DOCS.split())]
 # The fixture that finds a data set without downloading, and how a step asks for that data.
 FULL_DATA = {
