@@ -1,1 +1,1 @@
-"""Benchmarks that need the checkout: `pytest --benchmark`, and the modules compare, sweep and overheads."""
+"""Benchmarks that need the checkout. CONTRIBUTING.md lists them."""

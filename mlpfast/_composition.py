@@ -49,7 +49,7 @@ def take_values(model: Model, layers: Iterable[Layer]) -> None:
 def sliced(model: Model, part: Any) -> Model:
     if not isinstance(part, slice) or part.step not in (None, 1):
         raise TypeError(mismatch("a network's index", "a slice of its layers, such as [:3]", part))
-    shape, schema = model.architecture, model.schema
+    shape = model.architecture
     start, stop, _ = part.indices(len(shape.layers))
     layers, at_end = live_layers(model)[part], stop == len(shape.layers)
     output = shape.output if at_end else "identity"
@@ -66,7 +66,7 @@ def sliced(model: Model, part: Any) -> Model:
     kept = ["fitted", *inputs * (start == 0), *targets * at_end]
     with model.reading():
         take_values(piece, layers)
-        piece.set_schema(Schema(**{name: getattr(schema, name) for name in kept}))
+        piece.set_schema(Schema(**{name: getattr(model.schema, name) for name in kept}))
         piece.standardize = model.standardize
         piece.set_origin(model.drew_weights, model.is_as_drawn(0), model.is_as_drawn(-1))
     return piece

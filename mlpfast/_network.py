@@ -368,9 +368,10 @@ class MLP:
         if model.architecture.output == "softmax":
             return model.predict(X, LOG_OUTPUTS)
         self._require_sigmoid("predict_log_proba")
-        with model.reading():
-            yes = model.predict(X, LOG_OUTPUTS)
-            return np.concatenate([yes - self.logits(X), yes], axis=-1) if self.n_outputs == 1 else yes
+        if self.n_outputs > 1:
+            return model.predict(X, LOG_OUTPUTS)
+        z = self.logits(X)  # each class from the logit, since 1 - p would lose a small probability
+        return np.asarray(np.minimum(np.concatenate([-z, z], axis=-1), 0) - np.log1p(np.exp(-abs(z))))
 
     def _require_sigmoid(self, method: str) -> None:
         if self.output != "sigmoid":

@@ -11,7 +11,7 @@ runs: Counter[tuple[str, int]] = Counter()
 for report in map(json.loads, sys.stdin):
     for file in report["files"]:
         path = os.path.normpath(file["file"])
-        for line in file["lines"] if path.startswith("csrc/") else []:
+        for line in file["lines"] if path.startswith(("csrc/", "mlpfast/")) else []:
             runs[path, line["line_number"]] += line["count"]
 
 missed = sorted(place for place, count in runs.items() if not count)

@@ -24,6 +24,7 @@ engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py test
 engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py --deselect tests/_data/test_scaling.py::test_mnist)
 engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_{own_training,stream}.py)
 engine_tests+=(tests/_engine/test_narrow_kernels.py tests/network/test_quantize.py)
+engine_tests+=(tests/tabular/test_tabular_{columns,exports}.py)
 level=-O1
 if [ -n "$quick" ]; then
     engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py tests/test_layer{s,_graphs}.py)

@@ -9,6 +9,7 @@ bool mlp_begin_writing(mlp_shared_network *shared, uint64_t thread) {
                                      __ATOMIC_SEQ_CST))
         return false;
     ADD(writes, 1);
+    __atomic_thread_fence(__ATOMIC_RELEASE); /* the count changes before anything else does */
     return true;
 }
 

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,18 +35,20 @@ def column_names(values: Any) -> Columns | None:
     return plain_names((values if hasattr(type(values), "dtypes") else nw.from_native(values)).columns)
 
 
-def frame_columns(values: Any) -> Iterator[tuple[Array, str]]:
-    """Each column's cells, and narwhals' name for their type. Gaps are NaN, NaT or None."""
+def frame_columns(values: Any, places: Container[int] | None = None) -> Iterator[tuple[Array, str]]:
+    """The cells of each column (at `places`), and narwhals' name for its type. Gaps are NaN, NaT or None."""
     import narwhals.stable.v2 as nw
 
     if hasattr(values, "set_axis"):
         values = values.set_axis(range(values.shape[1]), axis=1)
-    for series in nw.from_native(values, eager_only=True).iter_columns():
+    for place, series in enumerate(nw.from_native(values, eager_only=True).iter_columns()):
+        if places is not None and place not in places:
+            continue
         untyped = getattr(series.to_native(), "dtype", None) is np.dtype(object)
         kind = "Object" if untyped else series.dtype.base_type().__name__
         # Through NumPy, integer levels beside a gap would become floats.
-        is_category = kind in ("Categorical", "Enum")
-        cells = np.fromiter(series.to_list(), object) if is_category else series.to_numpy()
+        as_objects = kind in ("Categorical", "Enum", "Struct", "List", "Array")
+        cells = np.fromiter(series.to_list(), object) if as_objects else series.to_numpy()
         if cells.dtype == object:
             cells = np.where(series.is_null().to_numpy(), np.array(None), cells)
         yield cells, kind

@@ -15,7 +15,7 @@ FAR_CENTRE = 2.0  # spreads from zero
 NORMAL_SPREAD = 1.28  # of a standard normal column
 MANY_ZEROS = 0.25  # of the rows; such a column is not shifted
 FEW_VALUES, FEW_ROWS, GREY_LEVEL = 64, 0.1, 1 / 256  # a pixel with so little ink may have only faint ink
-OUTGROWN, EVIDENCE = 8.0, 10  # a later scaled spread, and on how many values in a row it must rest
+OUTGROWN, EVIDENCE = 8.0, 10  # a later scaled spread, and the fewest values in a row that it must rest on
 EXTREME = 16.0  # a scaled value; a row with a larger one weighs less
 
 
@@ -132,9 +132,18 @@ def first_scaling(
 
 @np.errstate(all="ignore")
 def later_scaling(
-    x: Inputs, rows: Array | None, summary: Summary, scaling: Scaling | None, drift: Drift
+    x: Inputs,
+    rows: Array | None,
+    summary: Summary,
+    scaling: Scaling | None,
+    drift: Drift,
+    limit: float,
+    needed: int,
 ) -> tuple[Scaling | None, Drift]:
-    """The same, but for columns that these rows outgrow or that vary for the first time."""
+    """The same, but for columns that these rows outgrow or that vary for the first time.
+
+    A column has outgrown its scaling once its scaled spread is over `limit` for `needed` values in a row.
+    """
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
     before = scaling or Scaling(np.zeros_like(summary.low), np.ones_like(summary.low))
@@ -152,8 +161,8 @@ def later_scaling(
         s, new = Spreads.of(x, rows, summary, some, centres[some]), is_new[some]
         values = s.share * count + np.where(new, -1 - evidence[some], evidence[some])
         settled, unproven = _judge(s, values, offset[some], scale[some], _are_pixels(summary, offset, scale))
-        outgrown = ~new & (s.spread * scale[some] > OUTGROWN)
-        changes = np.where(new, ~(settled | unproven), outgrown & (values >= EVIDENCE)) & (s.peak > 0)
+        outgrown = ~new & (s.spread * scale[some] > limit)
+        changes = np.where(new, ~(settled | unproven), outgrown & (values >= needed)) & (s.peak > 0)
         offset[some[changes]], scale[some[changes]] = (part[changes] for part in _standardizing(s))
         found = _drift(s, values, ~new | settled | changes)
         evidence[some], centre[some] = np.where(outgrown & ~changes, values, found.evidence), found.centre

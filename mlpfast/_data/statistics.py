@@ -70,6 +70,18 @@ def _sample(x: Inputs, rows: Array | None) -> Array:
     return picks if rows is None else rows[picks]
 
 
+def _rare_sizes(
+    summary: Summary, columns: Array, centre: Array, peak: Array, share: Array, count: int
+) -> Array:
+    """Of values too rare for a sample: the largest, unless it dwarfs the others as a typo does."""
+    shift, others = summary.mean[columns] - centre, np.maximum(share * count - 1, 1)
+    squares = np.sqrt(np.maximum((summary.variance[columns] + shift**2) * count - peak**2, 0) / others)
+    # Beside a large typo, rounding leaves less of the others' squares than of their sum.
+    sums = abs(abs(shift) * count - peak) / others
+    usual = np.maximum(np.where(squares > peak / 1024, squares, sums), peak * 1e-6)
+    return np.where((others >= 4) & (peak > TAIL_SPREADS * usual), usual, peak)
+
+
 @dataclass
 class Spreads:
     """Of each column."""
@@ -105,4 +117,5 @@ class Spreads:
         spread = np.maximum(spread, np.where(reach <= MARKER_SPREADS * spread, reach / TAIL_SPREADS, 0))
         peak = np.maximum(centre - low, high - centre)
         peak[peak <= ROUNDING * abs(centre)] = 0
-        return cls(centre, np.where(share > RARE, spread, peak), peak, share)
+        sizes = _rare_sizes(summary, columns, centre, peak, share, len(x if rows is None else rows))
+        return cls(centre, np.where(share > RARE, spread, sizes), peak, share)

@@ -4,5 +4,5 @@ from .failures import DivergenceError
 from .fit import FitConfig, fit, shows_progress
 from .gradients import Gradients
 from .objective import FullBatch, Objective, evaluate
-from .steps import Tape, apply
+from .tape import Tape, apply
 from .trainer import BestEpoch, Hooks, Trainer

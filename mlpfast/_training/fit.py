@@ -184,7 +184,13 @@ def fit(
         try:
             data = data.row_major(model.engine) if config.shuffle else data
             _choose_optimizer(model, config)
-            rescale(model, schema, data, held_out)
+            rescale(
+                model,
+                schema,
+                data,
+                held_out,
+                config.streams * steps_before * min(config.batch_size, len(data)),
+            )
             if data.weights is not None:
                 mean = model.train_state.mean_weight if config.streams else (0.0, 0)
                 data.weights, model.train_state.mean_weight = _data.stream_weights(

@@ -9,6 +9,9 @@ from .._checks import Array
 from .._data import Dataset, Inputs, Scaling, Schema
 from .._model import Model
 
+FAR = 64.0  # times the spread that a column was trained on; what its weights make of more is worth nothing
+MOST_EVIDENCE = 1000
+
 
 def _may_scale(model: Model, layer: int) -> bool:
     """Weights that the user gave act on data as it is, so the side of such a layer gets no scaling."""
@@ -34,12 +37,13 @@ def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
     return scale / new.scale, (new.offset - offset) * scale
 
 
-def _follow_inputs(model: Model, old: Scaling | None, new: Scaling) -> None:
-    """The first layer keeps its function, unless that takes larger weights than it has for any column."""
+def _follow_inputs(model: Model, old: Scaling | None, new: Scaling, was_trained: Array) -> None:
+    """The first layer keeps its function, but for columns that are new or far beyond what it has seen."""
     factor, shift = _change(old, new)
     weights = model.weights[0]
     norms = np.linalg.norm(weights, axis=0)
     kept = np.minimum(1, 2 * norms.max() / np.maximum(norms * factor, 1e-30))
+    kept[was_trained & (factor <= FAR)] = 1
     # What a column's weights would make of a far shift is as untrained as they are.
     model.biases[0] += weights @ np.where(abs(shift) <= _data.OUTGROWN, shift * kept, 0)
     weights *= np.where(factor < 1, 1, factor * kept)  # only an untrained column is ever magnified
@@ -54,53 +58,66 @@ def _follow_targets(model: Model, old: Scaling | None, new: Scaling) -> None:
     )
 
 
-def _scale_inputs(model: Model, schema: Schema, data: Dataset) -> Schema:
+def _scale_inputs(model: Model, schema: Schema, data: Dataset, rows: Array | None, evidence: int) -> Schema:
     x, old, drift, engine = data.x, schema.input_scaling, schema.input_drift, model.engine
     if drift:
         if (x.is_sparse or not drift.is_pending) and _data.row_peaks(x, engine, old).max() <= _data.OUTGROWN:
             return schema
     elif not _may_scale(model, 0):
         return schema
-    summary = _data.Summary.of(x, data.rows, engine)
+    summary = _data.Summary.of(x, rows, engine)
     if drift:
-        new, drift = _data.later_scaling(x, data.rows, summary, old, drift)
-        if new and new is not old and model.architecture.starts_dense:
-            _follow_inputs(model, old, new)
+        can_follow, was_trained = model.architecture.starts_dense, drift.evidence >= 0
+        limit = _data.OUTGROWN if can_follow else FAR
+        new, drift = _data.later_scaling(x, rows, summary, old, drift, limit, evidence)
+        if new and new is not old and can_follow:
+            _follow_inputs(model, old, new, was_trained)
     else:
-        new, drift = _data.first_scaling(x, data.rows, summary, model.standardize is True)
+        new, drift = _data.first_scaling(x, rows, summary, model.standardize is True)
     if _data.column_peaks(summary, new).max() > _data.EXTREME:
         data.outlier_weights = _data.outlier_weights(x, engine, new)
     return replace(schema, input_scaling=new, input_drift=drift)
 
 
-def _scale_targets(model: Model, schema: Schema, data: Dataset) -> Schema:
+def _scale_targets(model: Model, schema: Schema, data: Dataset, rows: Array | None, evidence: int) -> Schema:
     old, drift, engine = schema.target_scaling, schema.target_drift, model.engine
     if not (drift or _may_scale(model, -1)):
         return schema
     y = Inputs("y", data.targets.values, _data.dense_matrix(data.targets.values))
     if drift and not drift.is_pending and _data.row_peaks(y, engine, old).max() <= _data.OUTGROWN:
         return schema
-    summary = _data.Summary.of(y, data.rows, engine)
+    summary = _data.Summary.of(y, rows, engine)
     if drift:
-        new, drift = _data.later_scaling(y, data.rows, summary, old, drift)
+        new, drift = _data.later_scaling(y, rows, summary, old, drift, _data.OUTGROWN, evidence)
         if new and new is not old:
             _follow_targets(model, old, new)
     else:
-        new, drift = _data.first_scaling(y, data.rows, summary, model.standardize is True)
+        new, drift = _data.first_scaling(y, rows, summary, model.standardize is True)
     return replace(schema, target_scaling=new, target_drift=drift)
 
 
-def rescale(model: Model, schema: Schema, data: Dataset, held_out: Dataset | None) -> None:
-    """Give the model `schema`, with scalings that suit the data. Rows that stay extreme get less weight."""
-    schema = _scale_inputs(model, schema, data)
+def _weighed_rows(data: Dataset) -> Array | None:
+    """A weight of zero often masks a row of junk."""
+    if data.weights is None or (counts := data.pick(data.weights) > 0).all() or not counts.any():
+        return data.rows
+    return np.asarray(data.all_rows()[counts])
+
+
+def rescale(model: Model, schema: Schema, data: Dataset, held_out: Dataset | None, earlier_rows: int) -> None:
+    """Give the model `schema`, with scalings that suit the data. Rows that stay extreme get less weight.
+
+    A stream passes how many rows it has trained on, so that a short burst of bad ones does not outweigh them.
+    """
+    rows, evidence = _weighed_rows(data), min(max(earlier_rows // 8, _data.EVIDENCE), MOST_EVIDENCE)
+    schema = _scale_inputs(model, schema, data, rows, evidence)
     if held_out and schema.input_drift:
         held_out.outlier_weights = _data.outlier_weights(held_out.x, model.engine, schema.input_scaling)
-    output = model.architecture.output
-    if data.targets.given is not None:
+    output, targets = model.architecture.output, data.targets
+    if targets.given is not None:
         schema = deferred(model, schema)
     elif output == "identity":
-        schema = _scale_targets(model, schema, data)
+        schema = _scale_targets(model, schema, data, rows, evidence)
     elif output == "exp" and _may_scale(model, -1) and model.is_as_drawn(-1):
-        model.biases[-1] += _data.far_log_means(data.pick(data.targets.values))
+        model.biases[-1] += _data.far_log_means(targets.values if rows is None else targets.values[rows])
     if schema is not model.schema:
         model.set_schema(schema)

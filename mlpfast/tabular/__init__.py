@@ -12,7 +12,8 @@ from ._estimators import TabularClassifier, TabularRegressor
 from ._explanations import Explanation
 
 # For the command line.
-from ._numbers import number_form  # noqa: F401
+from ._forms import are_codes  # noqa: F401
+from ._numbers import NumberForm, number_form  # noqa: F401
 from ._scores import classification_scores, regression_scores  # noqa: F401
 
 __all__ = ["Explanation", "TabularClassifier", "TabularRegressor"]

@@ -51,8 +51,9 @@ class Candidate:
 
     recipe: Recipe
     checkpoint: int
-    parameters: list[Parameters]
+    parameters: Sequence[Parameters]
     outputs: Array  # for the checked rows, split by split
+    is_whole: bool  # the clock cut no run short
 
 
 @contextlib.contextmanager
@@ -135,13 +136,14 @@ def _train(work: Work, recipes: Sequence[Recipe], budget: Budget, deadline: floa
     except BaseException:
         work.abandoned = True
         raise
-    return [
-        Candidate(
-            recipe, checkpoint, [each for each, _ in splits], np.concatenate([each for _, each in splits])
-        )
-        for recipe, first in zip(recipes, range(0, len(results), n_splits), strict=False)
-        for checkpoint, splits in enumerate(zip(*results[first : first + n_splits], strict=True))
-    ]
+    candidates = []
+    for recipe, first in zip(recipes, range(0, len(results), n_splits), strict=False):
+        for checkpoint, splits in enumerate(zip(*results[first : first + n_splits], strict=True)):
+            parameters, outputs, are_whole = zip(*splits, strict=True)
+            candidates.append(
+                Candidate(recipe, checkpoint, parameters, np.concatenate(outputs), all(are_whole))
+            )
+    return candidates
 
 
 def _out_of_fold(work: Work, candidates: list[Candidate], choices: list[Choice]) -> Array:
@@ -190,6 +192,7 @@ def _fit_blend(
     """The blend, its out-of-fold outputs, and the part of it that each split trained.
 
     Splits in time leave the latest rows untrained on, so the chosen recipes then train again on all.
+    The shares, calibration and scores describe a refit only if neither it nor the first run was cut short.
     """
     rows = work.targets.rows
     refits = not work.splits.trains_on_all(rows)
@@ -198,8 +201,10 @@ def _fit_blend(
     by_split = _by_split(work, [each for each, _ in chosen], choice)
     if refits:
         whole = replace(work, splits=Splits([rows] * REFITS, [rows[:1]] * REFITS, work.splits.parts))
-        recipes = list(dict.fromkeys(each.recipe for each, _ in sorted(chosen, key=lambda pair: -pair[1])))
-        again = {(each.recipe, each.checkpoint): each for each in _train(whole, recipes, budget, deadline)}
+        ranked = sorted(chosen, key=lambda pair: -pair[1])
+        recipes = list(dict.fromkeys(each.recipe for each, _ in ranked if each.is_whole))
+        trained = _train(whole, recipes, budget, deadline) if recipes else []
+        again = {(each.recipe, each.checkpoint): each for each in trained if each.is_whole}
         chosen = [(again.get((each.recipe, each.checkpoint), each), share) for each, share in chosen]
     members = [work.member(each.recipe, own) for each, _ in chosen for own in each.parameters]
     shares = np.array([share / len(each.parameters) for each, share in chosen for _ in each.parameters])

@@ -4,8 +4,8 @@ import functools
 import math
 import reprlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -14,13 +14,14 @@ import numpy as np
 from sklearn.utils import check_array
 
 from .._checks import Array
-from .._data import column_names, frame_columns
+from .._data import column_names, frame_columns, plain_names
 from ._dates import DateForm
 from ._forms import Form, find_form
 from ._numbers import NumberForm
 from ._texts import as_text, is_missing
 
 _NUMBERS = float, int, Real, Decimal  # the first two are quick to check
+_NESTED = list, set, dict, np.ndarray
 _PLAIN_TYPES = {float, int, bool, str, type(None)}
 
 
@@ -49,6 +50,12 @@ class Column:
             return None
         if cells.dtype.kind in "biufmM":
             return DateForm() if cells.dtype.kind == "M" else NumberForm("h:m" * (cells.dtype.kind == "m"))
+        some = [cell for cell in cells[rows[:: 1 + len(rows) // 100]] if cell is not None]
+        if 2 * sum(isinstance(cell, _NESTED) for cell in some) > len(some):
+            raise TypeError(
+                f"X's column {self.name!r} has several values in a cell; give each a column of its own, as "
+                "pandas.json_normalize does, or join them into one text"
+            )
         return find_form(self.name, Counter(self.texts(rows)))
 
     def values(self, form: Form, rows: Array | slice) -> Array:
@@ -64,6 +71,15 @@ class Column:
         read = functools.partial(read_value, self.name, form)
         read_text = functools.cache(read)
         return np.array([read_text(c) if type(c) is str else read(c) for c in cells.tolist()], np.float64)
+
+
+def without_cells_outside(column: Column, rows: Array) -> Column:
+    """Text in the other rows may be unreadable, so a cell of these stands in for it."""
+    if len(rows) == len(column.cells) or column.cells.dtype.kind not in "OUST":
+        return column
+    sources = np.full(len(column.cells), rows[0])
+    sources[rows] = rows
+    return replace(column, cells=column.cells[sources])
 
 
 def read_value(name: str | int, form: Form, cell: Any) -> float:
@@ -93,13 +109,23 @@ def _without_periods(cells: Array) -> Array:
     return np.array([getattr(cell, "start_time", cell) for cell in cells], object)
 
 
-def read_columns(X: Any) -> list[Column]:
-    """An array's columns are views, so a memory map is not read. Names are all text or all integers."""
+def read_columns(X: Any, wanted: Collection[str | int] = ()) -> list[Column]:
+    """An array's columns are views, so a memory map is not read. Names are all text or all integers.
+
+    Where a frame has all the `wanted` names, its other columns are not read.
+    """
+    if records := as_records(X):
+        return read_records(records, list(plain_names(records[0])))
+    if hasattr(type(X), "collect"):
+        raise TypeError(f"X is a lazy {type(X).__name__}: pass X.collect()")
     if hasattr(X, "__dask_graph__"):
         raise TypeError("X is a Dask collection: fit on X.compute(), and score with X.map_partitions")
     if (names := column_names(X)) is not None:
         names = names if all(isinstance(name, int) for name in names) else tuple(map(str, names))
-        parts = zip(names, frame_columns(X), strict=True)
+        chosen: set[str | int] = {name for name in wanted if isinstance(name, str)}
+        chosen = chosen if chosen and chosen <= set(names) else set(names)
+        places = {place: name for place, name in enumerate(names) if name in chosen}
+        parts = zip(places.values(), frame_columns(X, places), strict=True)
         columns = [
             Column(name, _without_periods(cells), kind in ("Categorical", "Enum"))
             for name, (cells, kind) in parts
@@ -135,7 +161,7 @@ def record_cells(record: Any, place: int, names: list[str | int]) -> list[Any]:
         raise ValueError(f"record {place} lacks the keys {reprlib.repr(missing)}; give None for a gap")
     cells = [record[name] for name in names]
     for column, cell in enumerate(() if _PLAIN_TYPES.issuperset(map(type, cells)) else cells):
-        if isinstance(cell, list | tuple | set | dict | np.ndarray):
+        if isinstance(cell, _NESTED):
             raise TypeError(
                 f"record {place} has several values for {names[column]!r}; "
                 "pass a list of records or a DataFrame"

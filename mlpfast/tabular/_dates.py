@@ -14,6 +14,7 @@ _THREE_NUMBERS = re.compile(r"(?<![\d:./-])(\d\d?)([-/. ])(\d\d?)\2 ?(\d{4}|\d\d
 # dateutil would also make a date of "10-20", "May" or "3.5".
 _WHOLE_YEAR = re.compile(r"(?<!\d)(1[5-9]|2[01]|99)\d\d(?!\d)")
 _SHORT_YEAR = re.compile(r"(?:\d\d?[-/ ]?[a-z]{3,9}[-/ ]?|[a-z]{3,9} \d\d?,? )(\d\d)(?![\d:])", re.IGNORECASE)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", re.IGNORECASE)
 _QUARTER = re.compile(r"(?=.*Q(?P<quarter>[1-4]))(?=.*?(?P<year>\d{4}))(\d{4}[- ]?Q\d|Q\d[- /]\d{4})")
 _EAST_ASIAN = str.maketrans("年月日", "-- ")
 _ZONE_BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[-+]\d)")  # dateutil would reverse the sign, as POSIX does
@@ -27,7 +28,7 @@ def _offset(_name: str | None, offset: int | None) -> int:
 def _short_year(text: str, order: str) -> int | None:
     if found := _THREE_NUMBERS.search(text):
         return int(found[1 if order == "ymd" else 4]) if len(found[4]) == 2 else None
-    found = None if _WHOLE_YEAR.search(text) else _SHORT_YEAR.match(text)
+    found = None if _WHOLE_YEAR.search(text) else _SHORT_YEAR.match(_WEEKDAY.sub("", text))
     return int(found[1]) if found else None
 
 
@@ -41,6 +42,8 @@ class DateForm:
 
     def parse(self, text: str) -> float:
         """Seconds since 1970 in UTC."""
+        if text.isdecimal() and len(text) != 8:  # such as milliseconds since 1970, which may pass for ISO
+            raise ValueError(text)
         try:
             moment = datetime.fromisoformat(text.upper())
         except ValueError:

@@ -186,6 +186,17 @@ def _raw_features(encoder: ColumnEncoder, column: Column, rows: Array) -> Array:
     return alone.compiled.features(encoder.values(column, rows).astype(np.float64)[:, None])
 
 
+def _varied(encoder: ColumnEncoder, column: Column, sample: Array, rows: Array) -> Array:
+    """The sample. If it misses a column's rare values, as a rare flag's, the two extreme rows join it."""
+    if len(sample) == len(rows) or not encoder.form:
+        return sample
+    values = encoder.values(column, sample)
+    if np.fmin.reduce(values) < np.fmax.reduce(values):
+        return sample
+    values = encoder.values(column, rows)
+    return np.append(sample, rows[[np.nanargmin(values), np.nanargmax(values)]])
+
+
 def _fit_scaling(feature: Array) -> tuple[float, float, float, float]:
     """A constant feature gets the factor 0, so that other values of it later change nothing."""
     finite = feature[np.isfinite(feature)]
@@ -237,7 +248,9 @@ def fit_table_encoder(columns: list[Column], rows: Array, random: np.random.Gene
     coarse: list[tuple[int, Array]] = []
     fine: list[tuple[int, Array]] = []
     for encoder, column in zip(encoders, columns, strict=True):
-        for index, feature in enumerate(_raw_features(encoder, column, sample).T, len(scalings)):
+        for index, feature in enumerate(
+            _raw_features(encoder, column, _varied(encoder, column, sample, rows)).T, len(scalings)
+        ):
             median, spread, _, factor = scaling = _fit_scaling(feature)
             scalings.append(scaling)
             known = ~np.isnan(feature)

@@ -140,13 +140,13 @@ def _vocabulary(texts: list[str]) -> list[str]:
     return words if 2 * sum(counts[word] for word in words) > len(texts) else []
 
 
-def _fit_category(name: str | int, counts: Counter[str]) -> ColumnEncoder:
+def _fit_category(name: str | int, counts: Counter[str], is_declared: bool) -> ColumnEncoder:
     if len(counts) == 1:
         return ColumnEncoder(name, remark=EMPTY if "" in counts else CONSTANT)
     texts = [text for text in counts if text]
     once = sum(counts[text] == 1 for text in texts) / (counts.total() - counts[""])
     is_varied = len(texts) >= SUSPECT_TEXTS
-    words = _vocabulary(texts) if is_varied and once >= FREE_TEXT_SHARE else []
+    words = _vocabulary(texts) if is_varied and once >= FREE_TEXT_SHARE and not is_declared else []
     levels, remark = _repeated(counts, MOST_LEVELS), ""
     covered = sum(counts[level] for level in levels if level) / (counts.total() - counts[""])
     if not words and covered < 1 - IDENTIFIER_SHARE:
@@ -171,7 +171,7 @@ def fit_column_encoder(column: Column, rows: Array) -> ColumnEncoder:
     """It never sees the targets, so it cannot leak them."""
     form = column.form(rows)
     if form is None:
-        return _fit_category(column.name, Counter(column.texts(rows)))
+        return _fit_category(column.name, Counter(column.texts(rows)), column.declared_category)
     if not isinstance(form, DateForm):
         return ColumnEncoder(column.name, form)
     # From quantiles, so that a placeholder such as 1900-01-01 is no history.

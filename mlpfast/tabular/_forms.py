@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ._dates import DateForm, date_form, looks_like_date
-from ._numbers import NumberForm, looks_like_number, number_form
+from ._numbers import NumberForm, looks_like_number, may_have_point_thousands, number_form
 from ._texts import is_missing
 
 Form: TypeAlias = NumberForm | DateForm
@@ -20,7 +20,7 @@ SAMPLE_TEXTS = 1000  # that say what a column looks like; its form must then rea
 _PADDED = re.compile(r"0\d+")
 
 
-def _are_codes(counts: Counter[str]) -> bool:
+def are_codes(counts: Counter[str]) -> bool:
     """Padded with zeros to a width, as postcodes are, and repeated, so that a category can learn them."""
     padded = [text for text in counts if _PADDED.fullmatch(text)]
     return (
@@ -52,10 +52,10 @@ def _first_unread(form: Form, texts: list[str]) -> str | None:
 def find_form(name: str | int, cells: Counter[str]) -> Form | None:
     """None for a category. As one, a column of amounts with a stray word would be lost, so that raises."""
     counts = Counter({text: count for text, count in cells.items() if not is_missing(text)})
-    if not counts or _are_codes(counts):
+    if not counts or are_codes(counts):
         return None
     texts, is_varied = list(counts), len(counts) >= SUSPECT_TEXTS
-    if _first_unread(NumberForm(), texts) is None:
+    if _first_unread(NumberForm(), texts) is None and not may_have_point_thousands(texts):
         return NumberForm()
     refusal = None
     for kind, test in (("date", looks_like_date), ("number", looks_like_number)):

@@ -140,8 +140,8 @@ def _folded(model: Model, buffer: Array, whitening: Array) -> Parameters:
 
 def train_member(
     work: Work, recipe: Recipe, split: int, seed: int, seconds: float
-) -> list[tuple[Parameters, Array]]:
-    """Each checkpoint, and its outputs for the split's checked rows.
+) -> list[tuple[Parameters, Array, bool]]:
+    """Each checkpoint, its outputs for the split's checked rows, and whether the run had time for its steps.
 
     The schedule follows the steps or the clock, whichever is ahead, so a member short of time still anneals.
     """
@@ -187,4 +187,7 @@ def train_member(
         per_run = int(np.clip(steps // 64, 4, 32))
         trainer.train(epochs, Hooks(rates, float, after_steps=after_steps, steps_per_run=per_run))
     checked = work.inputs(work.checked_rows(split))
-    return [(each, work.member(recipe, each).outputs(checked)) for each in checkpoints[1:]]
+    return [
+        (each, work.member(recipe, each).outputs(checked), trainer.steps >= 0.9 * steps)
+        for each in checkpoints[1:]
+    ]

@@ -34,6 +34,8 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _CURRENCY = re.compile(f"[{_SYMBOLS}]")
+_ONE_POINT_GROUP = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_MULTIPLIERS = ("k", "m", "b", "bn", "%")  # beside which a bare number is on another scale
 
 
 def _plain(text: str) -> float:
@@ -61,7 +63,7 @@ class NumberForm:
 
     def __str__(self) -> str:
         if self.notation in CLOCKS:
-            return "number (a clock time, in seconds)"
+            return f"number ({self.notation}, in seconds)"
         details = [self.unit] * bool(self.unit) + ["decimal comma"] * (self.notation == ",")
         return f"number ({', '.join(details)})" if details else "number"
 
@@ -75,6 +77,8 @@ class NumberForm:
         if unit not in ("", self.unit) or not (self.notation or self.unit):
             raise ValueError(text)
         if not self.notation:
+            if unit == "€" and _ONE_POINT_GROUP.fullmatch(digits):
+                raise ValueError(text)
             return sign * float(digits)
         if not (found := _GROUPED[self.notation].fullmatch(digits)):
             raise ValueError(text)
@@ -108,11 +112,17 @@ def _reads(form: NumberForm, text: str) -> bool:
 
 
 def _clock_form(clocks: list[re.Match[str]]) -> NumberForm:
-    """Beside "1:02:03", "59:10" is minutes and seconds, and so is "1:23.4" anywhere."""
+    """A column with "59:10" or "1:23.4" has minutes and seconds; else "1:23" is hours and minutes."""
     short = [found for found in clocks if not found["third"]]
-    is_mixed = len(short) < len(clocks)
-    in_minutes = any(found["fraction"] or (is_mixed and int(found["first"]) > 24) for found in short)
+    in_minutes = any(found["fraction"] or int(found["first"]) > 24 for found in short)
     return NumberForm(CLOCKS[in_minutes])
+
+
+def may_have_point_thousands(digits: list[str]) -> bool:
+    """As "674", "1.896" and "4.690" do. Decimals would show other lengths, or a start such as "0."."""
+    dotted = [each for each in digits if "." in each]
+    has_hundreds = any(each.isdecimal() and len(each) in (2, 3) for each in digits)
+    return len(dotted) >= 3 and has_hundreds and all(map(_ONE_POINT_GROUP.fullmatch, dotted))
 
 
 def _decimal_mark(unit: str, digits: list[str]) -> str:
@@ -126,9 +136,9 @@ def _decimal_mark(unit: str, digits: list[str]) -> str:
         return "." if points >= commas else ","
     # Each mark has three digits behind it. Beside "980", "5,113" is thousands, and so it is in dollars.
     has_commas = any("," in each for each in marked)
-    if unit != "€" and (_CURRENCY.search(unit) or not has_commas):
+    if unit != "€" and (_CURRENCY.search(unit) or not (has_commas or may_have_point_thousands(digits))):
         return "."
-    if any(each.isdecimal() and len(each) > 1 for each in digits):
+    if (has_commas or unit == "€") and any(each.isdecimal() and len(each) > 1 for each in digits):
         return "." if has_commas else ","
     raise ValueError(f"nothing in it says whether {marked[0]!r} has decimals or thousands")
 
@@ -149,4 +159,7 @@ def number_form(texts: list[str], is_varied: bool) -> NumberForm | None:
         return None
     # One "5k" among bare numbers is no unit of the column.
     unit = named[0] if named and (_CURRENCY.search(named[0]) or units[named[0]] >= units[""]) else ""
+    bare = next((text for text, (_, digits, own) in parts.items() if not own and digits.strip("0.,")), None)
+    if unit in _MULTIPLIERS and bare:
+        raise ValueError(f"{bare!r} lacks the {unit!r} that others have, so it may be on another scale")
     return NumberForm(_decimal_mark(unit, [digits for _, digits, _ in parts.values()]), unit)

@@ -73,7 +73,7 @@ def _folds_by_target(values: Array, count: int, random: np.random.Generator) -> 
     return np.argsort(np.lexsort([random.random(len(values)), values])) % count
 
 
-def _checked(pairs: Iterable[Any], counts: Array) -> Iterator[tuple[Array, Array]]:
+def _checked(pairs: Iterable[Any], counts: Array, groups: Array | None) -> Iterator[tuple[Array, Array]]:
     """A splitter's pairs, less the rows that do not count."""
     every = np.arange(len(counts))
     for place, pair in enumerate(pairs):
@@ -85,6 +85,11 @@ def _checked(pairs: Iterable[Any], counts: Array) -> Iterator[tuple[Array, Array
             raise ValueError(f"split {place} of folds is not two lists of X's row numbers: {error}") from None
         if np.isin(held, trained).any():
             raise ValueError(f"split {place} of folds trains on rows that it holds out")
+        if groups is not None and np.isin(groups[held], groups[trained]).any():
+            raise ValueError(
+                f"split {place} of folds trains on groups that it holds out; use a splitter for groups, "
+                "such as GroupKFold, or leave groups out"
+            )
         yield trained[counts[trained]], held[counts[held]]
 
 
@@ -95,7 +100,7 @@ def make_splits(
     codes = None if groups is None else _group_codes(groups, len(y))
     if not isinstance(folds, str) and (hasattr(folds, "split") or isinstance(folds, Iterable)):
         pairs = folds.split(X, y, groups) if hasattr(folds, "split") else folds
-        return Splits.of(_checked(pairs, np.isin(np.arange(len(y)), rows)), len(y))
+        return Splits.of(_checked(pairs, np.isin(np.arange(len(y)), rows), codes), len(y))
     count, assigned = _checks.whole("folds", folds, 2, MOST_FOLDS), np.full(len(y), -1)
     if codes is None:
         assigned[rows] = _folds_by_target(values[rows], count, random)

@@ -110,3 +110,11 @@ def test_unusable_labels_are_explained(labels, message):
 def test_a_later_unknown_label_is_an_error(first, later):
     with pytest.raises(ValueError, match=r"the label .* at row \d, which is not among"):
         trained(first).fit(X, later)
+
+
+def test_one_sigmoid_output_gives_exact_logarithms_for_either_class():
+    net, z = (
+        mlpfast.MLP.from_weights([[[1.0]]], [[0.0]], output="sigmoid"),
+        np.array([[-30.0], [-10], [0], [20]]),
+    )
+    np.testing.assert_allclose(net.predict_log_proba(z), -np.log1p(np.exp(np.hstack([z, -z]))), rtol=1e-5)

@@ -8,6 +8,7 @@ from oracle import Oracle
 from scipy import sparse
 
 import mlpfast
+from mlpfast.layers import Concat, Dense, Dropout
 
 X, y = blobs(600)
 RANDOM = np.random.default_rng(0)
@@ -155,10 +156,48 @@ def test_the_scaling_follows_a_stream(inputs, targets, chunk):
 def test_widening_keeps_what_the_network_has_learnt():
     net = regressor().fit(100 * X, 100 * X[:, 0])
     before, scalings = net.predict(100 * X), (net.input_scaling, net.target_scaling)
-    net.partial_fit(X * [100, 2000, 100, 100], 5000 * X[:, 0], optimizer=mlpfast.SGD(0))
+    net.fit(X * [100, 2000, 100, 100], 5000 * X[:, 0], epochs=1, optimizer=mlpfast.SGD(0))
     assert net.input_scaling.scale[1] < scalings[0].scale[1] / 8
     assert net.target_scaling.scale < scalings[1].scale / 8
     assert np.std(net.predict(100 * X) - before) < 0.05 * before.std()
+
+
+@pytest.mark.parametrize("first", [[], [Dropout(0.01)], [Concat(Dense(8), "relu")]], ids=str)
+def test_a_wider_column_of_the_same_function_loses_nothing(first):
+    net = mlpfast.MLP.from_layers(4, [*first, Dense(32), "relu", Dense(1)], output="identity", seed=0)
+    before = net.fit(X, X[:, 0] + X[:, 1] / 2).predict(X)
+    wider = X * [12, 1, 1, 1]
+    net.fit(wider, wider[:, 0] + wider[:, 1] / 2, epochs=1, optimizer=mlpfast.SGD(0))
+    assert_close(net.predict(X), before, 1e-4)
+
+
+@pytest.mark.parametrize("place", [1, 4], ids=["inputs", "targets"])
+def test_a_burst_of_markers_does_not_widen_a_stream(place):
+    rows = np.random.default_rng(0).normal(size=(400, 64, 5))
+    rows[..., 4] = rows[..., :4].sum(axis=2) / 2
+    rows[100:102, :20, place] = -9999
+    net = regressor()
+    for chunk in rows:
+        net.partial_fit(chunk[:, :4], chunk[:, 4])
+    assert net.input_scaling is net.target_scaling is None
+
+
+@pytest.mark.parametrize("place", [1, 4], ids=["inputs", "targets"])
+def test_rows_of_weight_zero_do_not_decide_the_scaling(place):
+    clean, masked = np.c_[X, X.sum(axis=1)] * 100, np.arange(len(X)) % 3 == 0
+    rows = clean.copy()
+    rows[masked, place] = -9e6
+    net = regressor().fit(rows[:, :4], rows[:, 4], sample_weight=~masked)
+    assert net.score(clean[:, :4], clean[:, 4]) > 0.95
+
+
+@pytest.mark.parametrize("typo", [1e3, -1e5])
+def test_a_typo_does_not_flatten_a_rare_flag(typo):
+    flag = np.arange(len(X)) % 125 == 3
+    inputs, targets = np.c_[X[:, :3], flag], X[:, 0] + 5 * flag
+    typed = inputs.copy()
+    typed[0, 3] = typo
+    assert regressor().fit(typed, targets).score(inputs, targets) > 0.98
 
 
 @pytest.mark.parametrize("chunk", [1, 100])

@@ -225,3 +225,12 @@ def test_a_tape_that_keeps_its_tensors_changes_no_bit(seed):
     X[3, 1] = np.nan
     with pytest.raises(ValueError, match="NaN at row 3"):
         net.forward(X)
+
+
+def test_a_tape_from_a_callback_goes_stale_as_the_fit_goes_on():
+    net, rows, tapes = MLP([2, 3, 2], seed=0), np.eye(2), []
+    net.fit(rows, [0, 1], epochs=2, callback=lambda net: tapes.append(net.forward(rows)))
+    with pytest.raises(RuntimeError, match="has changed since this tape"):
+        tapes[0].backward(rows)
+    with pytest.raises(RuntimeError, match="its own fit's callback"):
+        net.fit(rows, [0, 1], epochs=1, callback=lambda net: net.copy_from(net[:]))

@@ -168,6 +168,11 @@ def test_a_target_may_have_a_unit_and_thousands_separators(run, spelling):
     assert written["scores"] == plain["scores"]
 
 
+def test_one_padded_number_does_not_make_a_target_classes(run):
+    save("a.csv", with_target(["05", *map(str, range(20, 67))]))
+    assert run(f"train a.csv --target price {QUICK} --json")["task"] == "regression"
+
+
 def test_train_saves_what_the_api_would(run):
     facts = run(f"train clean.csv --target price --ignore town --seed 3 {QUICK} --json")
     table = pd.DataFrame(BODY, columns=HEADER)
@@ -335,7 +340,8 @@ TWO_WAYS = [["n", "x", "price"], ["1.200", "1,5", "1"], ["950", "2,5", "2"]]
         (lambda: save("a.csv", TWO_WAYS, delimiter=";"), "'1.200' in the column 'n'"),
         (lambda: save_book("a.xlsx", data=TWO_WAYS), "'1.200' in the column 'n'"),
         (lambda: save("a.csv", [*ROWS, ["Graz", "2134", "TRUE", "ask", "1"]]), "train with --categorical"),
-        (lambda: save("a.csv", with_target(["1,200", "950", "3,400"])), "two ways"),
+        (lambda: save("a.csv", with_target(["1,200", "2,950", "3,400"])), "decimals or thousands"),
+        (lambda: save("a.csv", with_target(["1.200", "950", "3.400", "1.250"])), "decimals or thousands"),
         (
             lambda: save("a.csv", with_target(["1", "2.5", "#DIV/0!"])),
             "row 4: the target 'price' has '#DIV/0!'",

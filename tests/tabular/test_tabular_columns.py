@@ -221,3 +221,29 @@ def test_numbered_columns_are_matched_or_refused():
     table = X.set_axis(range(4), axis=1)
     with pytest.raises(ValueError, match=r"has the columns \[2, 1, 0, 3\]"):
         fitted(table).predict(table[[2, 1, 0, 3]])
+
+
+def test_records_can_be_fitted(model):
+    assert_array_equal(
+        fitted(X.astype(object).where(X.notna(), None).to_dict("records")).predict(X), model.predict(X)
+    )
+
+
+def test_columns_that_the_model_does_not_read_may_hold_anything(model):
+    polars, table = pytest.importorskip("polars"), in_polars(X)
+    wider = table.with_columns(nested=polars.struct("amount", "shop"), huge=polars.lit(1, polars.Int128))
+    assert_array_equal(model.predict(wider), model.predict(table))
+    with pytest.raises(TypeError, match="'nested' has several values"):
+        fitted(wider.drop("huge"))
+    with pytest.raises(TypeError, match=r"X.collect\(\)"):
+        model.predict(table.lazy())
+
+
+def test_a_row_of_weight_zero_may_hold_anything():
+    clean, weights = pd.DataFrame({"amount": ROWS.astype(str)}), ROWS != 3
+    junk, model = (
+        clean.where(weights[:, None], "#DIV/0!"),
+        TabularRegressor(folds=2, effort=0.03, random_state=0),
+    )
+    expected = model.fit(clean, Y, weights).predict(clean)
+    assert_array_equal(model.fit(junk, np.where(weights, Y, np.nan), weights).predict(clean), expected)

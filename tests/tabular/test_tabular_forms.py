@@ -204,3 +204,39 @@ def test_a_season_is_learnt_from_enough_history():
     summer = table["day"].dt.month.between(6, 8) * 1.0
     model = TabularRegressor(folds=2, effort=0.2, random_state=0).fit(table[:1095], summer[:1095])
     assert model.score(table[1095:], summer[1095:]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        ([f"{n * 7 / 1000:.1f}K" if n > 150 else str(n * 7) for n in N], "lacks the 'k'"),
+        ([f"{n / 20}%" if n % 9 else str(n / 2000) for n in N], "lacks the '%'"),
+        ([f"{n * 7:,}".replace(",", ".") for n in N], "decimals or thousands"),
+        ([{"latitude": n} for n in N], "several values in a cell"),
+    ],
+)
+def test_a_column_that_could_be_misread_is_refused(cells, reason):
+    with pytest.raises((ValueError, TypeError), match=f"'odd'.*{reason}"):
+        read(cells)
+
+
+def test_later_cells_that_could_be_misread_are_refused():
+    for cells, later in ([f"{n % 900} €" for n in N], "1.200 €"), (MOMENTS, 1792022400000):
+        with pytest.raises(ValueError, match=f"now it has '{later}'"):
+            fitted(cells).predict({"odd": later})
+
+
+def test_race_times_weekdays_and_declared_categories():
+    assert_array_equal(read([f"{30 + n // 60}:{n % 60:02}" for n in N]), 1800 + N)
+    assert_array_equal(read(MOMENTS.dt.strftime("%a, %d %b %y %H:%M")), seconds(MOMENTS))
+    towns = [f"north{n % 13} town{n // 13}" for n in N % 150]
+    assert [fitted(cells).column_kinds_["odd"] for cells in (towns, pd.Categorical(towns))] == [
+        "text",
+        "category",
+    ]
+
+
+def test_a_flag_that_the_sample_misses_is_kept(monkeypatch):
+    monkeypatch.setattr("mlpfast.tabular._encoder.SAMPLE_ROWS", 2)
+    flag = np.arange(200) % 40 == 7
+    assert fitted(flag, 10.0 * flag).predict({"odd": True}) > 5

@@ -43,7 +43,7 @@ def test_noise_scores_at_chance_and_gives_no_confidence(table):
 def test_a_member_does_not_depend_on_the_targets_that_score_it(monkeypatch):
     def spy(work, recipe, split, *rest):
         result = train(work, recipe, split, *rest)
-        outputs[split].append([each for _, each in result])
+        outputs[split].append([each for _, each, _ in result])
         return result
 
     random, train, runs = np.random.default_rng(0), _bagging.train_member, []
@@ -130,3 +130,22 @@ def test_the_scores_are_scikit_learns(classes):
         "brier": metrics.brier_score_loss(y, p, **weights),
     }
     assert model.oof_scores_ == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_splitter_may_not_part_a_group():
+    X = np.arange(40.0)[:, None]
+    with pytest.raises(ValueError, match="trains on groups that it holds out"):
+        TabularRegressor(folds=[(np.arange(20), np.arange(20, 40))]).fit(X, X[:, 0], groups=np.arange(40) % 5)
+
+
+def test_a_refit_that_the_clock_cuts_short_replaces_no_scored_member(monkeypatch):
+    X, train = np.random.default_rng(0).normal(size=(600, 2)), _bagging.train_member
+
+    def hurried(work, recipe, split, seed, seconds):
+        return train(
+            work, recipe, split, seed, 1e-9 if len(work.splits.trained[split]) == len(X) else seconds
+        )
+
+    monkeypatch.setattr(_bagging, "train_member", hurried)
+    model = TabularRegressor(**QUICK | {"folds": TimeSeriesSplit(2)}).fit(X, abs(X[:, 0]))
+    assert model.score(X, abs(X[:, 0])) > model.oof_score_ - 0.05 > 0.8

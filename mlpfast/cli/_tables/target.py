@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlpfast._checks import Array
-from mlpfast.tabular import number_form
+from mlpfast.tabular import NumberForm, are_codes, number_form
 
 from .reader import TableFile, clean, folded, listed
 
@@ -17,7 +17,6 @@ MOST_NUMBERED_CLASSES = 10
 
 _GAPS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _CODE = re.compile(r"0\d+")
 _AMOUNT = re.compile(r"[\W_]*\d[\d\W]*")  # with signs and marks, but no letters
 
@@ -72,7 +71,7 @@ class Target:
         counts = self._counts
         if len(counts) <= 2:
             return "classification", "two values"
-        if any(map(_CODE.fullmatch, counts)):
+        if are_codes(counts):
             return "classification", "codes with leading zeros"
         numeric = sum(n for cell, n in counts.items() if _NUMBER.fullmatch(cell) or _AMOUNT.fullmatch(cell))
         if 2 * numeric > len(self._cells):
@@ -88,13 +87,20 @@ class Target:
             )
         return "classification", "text"
 
-    def _written_amounts(self) -> Array:
-        """With a currency, a unit or thousands separators: they are read as a column of them would be."""
+    def _form(self) -> NumberForm | None:
+        texts, file = list(self._counts), self._file
+        if file.dialect.decimal_comma and all(map(_NUMBER.fullmatch, texts)) and any("," in t for t in texts):
+            return NumberForm(",")
+        if not file.is_text and all(_NUMBER.fullmatch(text) and "," not in text for text in texts):
+            return NumberForm()  # these were numbers, not text
         try:
-            form = number_form(list(self._counts), is_varied=True)
+            return number_form(texts, is_varied=True)
         except ValueError as error:
-            raise ValueError(f"{self._file.path}: the target {self.name!r} is unclear: {error}") from None
-        values = dict.fromkeys(self._counts, math.nan)
+            raise ValueError(f"{file.path}: the target {self.name!r} is unclear: {error}") from None
+
+    def amounts(self) -> Array:
+        """They are read as a column of the model's would be."""
+        form, values = self._form(), dict.fromkeys(self._counts, math.nan)
         for cell in values:
             with contextlib.suppress(ValueError):
                 values[cell] = form.parse(cell) if form else math.nan
@@ -104,18 +110,6 @@ class Target:
                     "which is no number like the others; correct it, or train with --task classification",
                 )
         return np.array([values[cell] for cell in self._cells])
-
-    def amounts(self) -> Array:
-        if not all(_NUMBER.fullmatch(c) and math.isfinite(float(c.replace(",", "."))) for c in self._counts):
-            return self._written_amounts()
-        if commas := [cell for cell in self._counts if "," in cell]:
-            settled = self._file.dialect.decimal_comma or not all(map(_MAYBE_THOUSANDS.fullmatch, commas))
-            if not settled or any("." in cell for cell in self._counts):
-                raise self._refuse(
-                    commas[0],
-                    "which can be read in two ways; use one decimal mark and no thousands separator",
-                )
-        return np.array([float(cell.replace(",", ".")) for cell in self._cells])
 
     def labels(self, any_spelling: bool) -> Array:
         """Integers if all are whole numbers, so that they sort as such; else the cells' text."""

@@ -53,7 +53,7 @@ class Tape:
     def backward(self, d_outputs: Any, inputs: bool = False) -> Gradients:
         """The gradient of `sum(outputs * d_outputs)`. With `inputs`, its `.inputs` is the gradient by X."""
         model, x, shape = self._model, self._x, self._model.architecture
-        if model.engine.begin_reading() != self._token:
+        if model.engine.begin_reading() != self._token or model.train_state.steps != self._dropout[1]:
             raise RuntimeError("the network has changed since this tape was made; call forward again")
         count, with_inputs = x.values.shape[0], flag("inputs", inputs)
         given = np.atleast_1d(d_outputs)[None] if x.single else d_outputs
