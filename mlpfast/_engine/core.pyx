@@ -125,7 +125,7 @@ cdef class Network:
     cdef mlp_network *c
     cdef int real
     cdef readonly object parameters
-    cdef dict scalings  # those that C may still read, by identity
+    cdef readonly dict scalings  # those that C may still read, by identity
     cdef list padded_rows
     cdef void *entry
     cdef bint frozen

@@ -45,7 +45,7 @@ class Dataset:
 
 class Network:
     parameters: Array
-    scalings: tuple[Any, Any]
+    scalings: dict[int, Any]
     uses_blas: bool
     def __init__(
         self,

@@ -40,7 +40,12 @@ def state(net):
     model = net._model
     with model.reading():
         buffers = [buffer.tobytes() for buffer in (model.engine.parameters, *model.train_state.moments)]
-    learnt = net.input_scaling, model.engine.scalings[0], net.classes, model.labels
+    learnt = (
+        net.input_scaling,
+        next(filter(None, model.engine.scalings.values()), None),
+        net.classes,
+        model.labels,
+    )
     return buffers, model.train_state.optimizer_steps, [fact is None for fact in learnt]
 
 
