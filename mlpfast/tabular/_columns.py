@@ -114,7 +114,7 @@ def read_columns(X: Any, wanted: Collection[str | int] = ()) -> list[Column]:
 
     Where a frame has all the `wanted` names, its other columns are not read.
     """
-    if records := as_records(X):
+    if isinstance(X, list) and (records := as_records(X)):
         return read_records(records, list(plain_names(records[0])))
     if hasattr(type(X), "collect"):
         raise TypeError(f"X is a lazy {type(X).__name__}: pass X.collect()")
