@@ -234,3 +234,15 @@ def test_a_tape_from_a_callback_goes_stale_as_the_fit_goes_on():
         tapes[0].backward(rows)
     with pytest.raises(RuntimeError, match="its own fit's callback"):
         net.fit(rows, [0, 1], epochs=1, callback=lambda net: net.copy_from(net[:]))
+
+
+def test_gradients_of_lists_and_sparse_rows_can_be_combined_and_pickled():
+    net, rows = MLP([2, 3, 2], seed=0), np.eye(2)
+    dense, listed, csr = (
+        net.forward(each).backward(rows) for each in (rows, rows.tolist(), sparse.csr_array(rows))
+    )
+    combined = pickle.loads(pickle.dumps(sum([dense, listed]) / 2 - -csr))
+    for total, one in zip(combined.weights + combined.biases, dense.weights + dense.biases, strict=True):
+        np.testing.assert_allclose(total, 2 * one, rtol=1e-6)
+    with pytest.raises(ValueError, match="different shapes"):
+        dense + MLP([2, 2]).forward(rows).backward(rows)

@@ -105,6 +105,16 @@ def test_with_examples_it_keeps_what_would_be_too_coarse(precision):
     assert f"Layers in {precision}: none." in repr(net.quantize(precision, np.ones((5, 64))).summary())
 
 
+@pytest.mark.parametrize("output", ["softmax", "sigmoid"])
+def test_with_examples_it_keeps_the_labels_of_rows_near_the_boundary(output):
+    net, X = MLP([64, 64, 2], output=output, seed=0), normal(20_000, 64)
+    z = net.logits(X)
+    margins = abs(z[:, 0] - z[:, 1]) if output == "softmax" else abs(z[:, 0])
+    rows = X[np.r_[np.argsort(margins)[:100], :400]]
+    assert np.mean(net.quantize("int8").predict(rows) != net.predict(rows)) > LIMITS["int8"][0]
+    assert np.array_equal(net.quantize("int8", rows).predict(rows), net.predict(rows))
+
+
 def test_with_examples_it_keeps_what_would_be_slower():
     net, X = MLP([500, 64, 64, 3], output="identity", seed=0), normal(300, 500)
     few = X * (np.random.default_rng(1).random(X.shape) < 0.03)
