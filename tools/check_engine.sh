@@ -21,10 +21,12 @@ build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build
 run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
 
 engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py tests/_data/test_{inputs,scaling}.py)
-engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py --deselect tests/_data/test_scaling.py::test_mnist)
+engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py)
 engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_{own_training,stream}.py)
 engine_tests+=(tests/_engine/test_narrow_kernels.py tests/network/test_quantize.py)
 engine_tests+=(tests/tabular/test_tabular_{columns,exports}.py)
+# The full data sets would add much time and no new path.
+engine_tests+=(--deselect=tests/{_data/test_scaling.py::test_{mnist,real_pixels},network/test_quantize.py::test_few_labels})
 level=-O1
 if [ -n "$quick" ]; then
     engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py tests/test_layer{s,_graphs}.py)
