@@ -94,6 +94,7 @@ macos() {
         PATH=/usr/lib/llvm-19/bin:$PATH cross_build "$conda" "$target" "$platform" .cpython-311-darwin.so
         python -m zipfile -e "$work/$conda-wheel"/*.whl "$work/$conda-wheel"
         llvm-otool-19 -D "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib" | grep @rpath/libmlpfastownblas.dylib
+        python tools/check_signature.py "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib"
     done <<<"osx-arm64 aarch64-macos.11.0 macosx_11_0_arm64
              osx-64 x86_64-macos.11.0 macosx_11_0_x86_64"
 }
