@@ -2,7 +2,7 @@
 # From x86-64 Debian, as root: builds wheels for other systems and tests them as far as Linux can. It installs what it
 # needs from apt, PyPI and, with micromamba, conda-forge.
 #
-#   tools/check_platforms.sh [windows] [arm] [macos] [free-threaded]      by default, windows and arm
+#   tools/check_platforms.sh [linux] [windows] [arm] [macos] [free-threaded]      by default, the first three
 #
 # KEEP names a folder that keeps the downloads between runs.
 set -euo pipefail
@@ -13,8 +13,11 @@ work=${KEEP:-$(mktemp -d)}
 unset PYTHONPATH OPENBLAS_CORETYPE MLPFAST_DATA
 
 requirements() { python3 -c "import tomllib; print(*tomllib.load(open('$checkout/pyproject.toml', 'rb'))$1, sep='\n')"; }
-apt_install() { dpkg -s "$@" &>/dev/null || (apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null); }
-conda_install() { [ -d "$work/$1/conda-meta" ] || micromamba create -q -y -p "$work/$1" -c conda-forge "${@:2}" >/dev/null; }
+apt_install() {
+    dpkg -s "$@" &>/dev/null ||
+        flock "$work/apt.lock" sh -c 'apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@"' - "$@" >/dev/null
+}
+conda_install() { [ -d "$work/$1/conda-meta" ] || flock "$work/conda.lock" micromamba create -q -y -p "$work/$1" -c conda-forge "${@:2}" >/dev/null; }
 
 [ -d "$work/venv" ] || python3 -m venv "$work/venv"
 source "$work/venv/bin/activate"
@@ -26,45 +29,60 @@ for_tests+=(pytest hypothesis scipy pillow threadpoolctl)
 # Folder of packages, wheel platform, then what to install for another system's Python 3.11.
 pip_for() { pip install -q --upgrade --target "$1" --platform "$2" --python-version 3.11 --only-binary=:all: "${@:3}"; }
 
-# Name, Zig's target, wheel platform and the extension's suffix. The build leaves the checkout clean.
-cross_build() {
-    rm -rf "$work/source" "$work/$1-wheel"
-    mkdir "$work/source"
-    cp -r csrc mlpfast setup.py pyproject.toml README.md LICENSE "$work/source"
-    MLPFAST_TARGET=$2 MLPFAST_TARGET_PYTHON=$work/$1 SETUPTOOLS_EXT_SUFFIX=$4 pip wheel -q --no-deps --no-build-isolation \
-        --config-settings=--build-option=--plat-name="$3" -w "$work/$1-wheel" "$work/source"
+# Builds work on a copy, and leave the checkout clean.
+copy_source() {
+    rm -rf "$work/$1-source"
+    mkdir "$work/$1-source"
+    cp -r csrc mlpfast setup.py pyproject.toml README.md LICENSE "$work/$1-source"
 }
 
-# Name, pytest's -k, then the command that runs Python. Models pass between the systems through $work/models.
+# Name, Zig's target, wheel platform and the extension's suffix.
+cross_build() {
+    copy_source "$1"
+    rm -rf "$work/$1-wheel"
+    MLPFAST_TARGET=$2 MLPFAST_TARGET_PYTHON=$work/$1 SETUPTOOLS_EXT_SUFFIX=$4 pip wheel -q --no-deps --no-build-isolation \
+        --config-settings=--build-option=--plat-name="$3" -w "$work/$1-wheel" "$work/$1-source"
+}
+
+# Name, then the command that runs its Python. Goes to a folder with the tests, and keeps the command for the exchange.
+enter() {
+    rm -rf "$work/$1-run"
+    mkdir "$work/$1-run"
+    cp -r tests pyproject.toml "$work/$1-run"
+    cd "$work/$1-run"
+    printf '%q ' "${@:2}" >python-command
+}
+
+# Name, pytest's -k, then the command that runs Python.
 check() {
-    rm -rf "$work/run"
-    mkdir "$work/run"
-    cp -r tests pyproject.toml "$work/run"
     local python=("${@:3}")
-    (
-        cd "$work/run"
-        "${python[@]}" -m mlpfast info
-        "${python[@]}" -m mlpfast demo --epochs 2
-        "${python[@]}" -m mlpfast bench --workloads surrogate
-        "${python[@]}" tests/support/exchange_models.py ../models "$1"
-        "${python[@]}" -m pytest -q -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
-            tests/_engine/test_{kernels,narrow_kernels,guard_pages,reference_bits,pool,concurrency,machine}.py \
-            tests/_io/test_saving.py tests/_training/test_{interrupts,stream}.py tests/network/test_quantize.py \
-            tests/cli/test_{cli,demo}.py
-    ) </dev/null 2>&1 | cat # Python under Wine needs pipes
+    enter "$1" "${python[@]}"
+    "${python[@]}" -m mlpfast info
+    "${python[@]}" -m mlpfast demo --epochs 2
+    "${python[@]}" -m mlpfast bench --workloads surrogate
+    "${python[@]}" -m pytest -q -p no:cacheprovider -k "not (driver or full_protocol or few_labels) and $2" \
+        tests/_engine/test_{kernels,narrow_kernels,guard_pages,reference_bits,pool,concurrency,machine}.py \
+        tests/_io/test_saving.py tests/_training/test_{interrupts,stream}.py tests/network/test_quantize.py \
+        tests/cli/test_{cli,demo}.py
+}
+
+# This system only takes part in the exchange of models.
+linux() {
+    copy_source linux
+    pip install -q --upgrade --no-build-isolation --target "$work/linux" "$work/linux-source"
+    enter linux env PYTHONPATH="$work/linux" python
 }
 
 windows() {
     apt_install wine wine64
     conda_install windows --platform win-64 python=3.11
-    pip_for "$work/windows/Lib/site-packages" win_amd64 "$openblas" "${for_tests[@]}" colorama
+    pip_for "$work/windows/Lib/site-packages" win_amd64 "$openblas" "${for_tests[@]}" colorama scikit-learn matplotlib onnx
     cross_build windows x86_64-windows-gnu win_amd64 .cp311-win_amd64.pyd
     pip_for "$work/windows/Lib/site-packages" win_amd64 --no-deps "$work"/windows-wheel/*.whl
     # Packages written in Rust need a function that Wine 8 lacks.
     echo 'int SystemFunction036(void *, unsigned);
           __declspec(dllexport) int ProcessPrng(void *to, long long n) { return SystemFunction036(to, n) & 1; }' >"$work/prng.c"
     python -m ziglang cc -target x86_64-windows-gnu -shared "$work/prng.c" -ladvapi32 -o "$work/windows/bcryptprimitives.dll"
-    export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
     local wine
     wine=$(dpkg -L wine64 | grep '/wine/wine64$')
     "$wine" winecfg -v win10
@@ -103,18 +121,30 @@ free-threaded() {
     conda_install free-threaded python-freethreading pip
     local python=$work/free-threaded/bin/python
     "$python" -m pip install -q --only-binary=:all: "${for_tests[@]}" scikit-learn
-    "$python" -m pip install -q --no-deps --force-reinstall .
-    rm -rf "$work/run"
-    mkdir "$work/run"
-    cp -r tests pyproject.toml "$work/run"
-    cd "$work/run"
+    copy_source free-threaded
+    "$python" -m pip install -q --no-deps --force-reinstall "$work/free-threaded-source"
+    enter free-threaded "$python"
     "$python" -c 'import sys, mlpfast; assert not sys._is_gil_enabled()'
     "$python" -m pytest -q tests/_engine/test_{pool,concurrency}.py
-    cd "$checkout"
 }
 
+export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+read -ra systems <<<"${*:-linux windows arm}"
+declare -A jobs
+for system in "${systems[@]}"; do
+    ("$system" </dev/null 2>&1 | cat >"$work/$system.log") & # Python under Wine needs pipes
+    jobs[$system]=$!
+done
+status=0
+for system in "${systems[@]}"; do
+    wait "${jobs[$system]}" || status=1
+    echo "== $system" && cat "$work/$system.log"
+done
+[ $status = 0 ] || exit 1
+
+# Twice, so that each system also reads the models of those after it.
 rm -rf "$work/models"
-for system in ${*:-windows arm}; do
-    echo "== $system"
-    "$system"
+for system in "${systems[@]}" "${systems[@]}"; do
+    [ "$system" != macos ] || continue
+    (cd "$work/$system-run" && eval "$(cat python-command) tests/support/exchange_models.py ../models $system") </dev/null 2>&1 | cat
 done

@@ -43,11 +43,11 @@ def test_scenario(scenario, backend):
 
 
 def test_threads_share_a_drop_in_estimator():
-    pytest.importorskip("sklearn")
+    pytest.importorskip("sklearn.base")
     play("threads_share_a_drop_in_estimator")
 
 
-@pytest.mark.parametrize("libraries", [["scipy_openblas32"], ["scipy.linalg", "sklearn"], ["torch"]], ids=str)
+@pytest.mark.parametrize("libraries", [["scipy_openblas32"], ["scipy.linalg", "sklearn.base"], ["torch"]], ids=str)
 def test_import_order_changes_nobody_s_threads_or_results(libraries):
     for library in [*libraries, "threadpoolctl"]:
         pytest.importorskip(library)
