@@ -157,9 +157,10 @@ def record_cells(record: Any, place: int, names: list[str | int]) -> list[Any]:
     """Other keys are ignored."""
     if not isinstance(record, Mapping):
         raise TypeError(f"record {place} must be a dict like the first, got {type(record).__name__}")
-    if missing := [name for name in names if name not in record]:
+    cells = [record[name] for name in names if name in record]
+    if len(cells) < len(names):
+        missing = [name for name in names if name not in record]
         raise ValueError(f"record {place} lacks the keys {reprlib.repr(missing)}; give None for a gap")
-    cells = [record[name] for name in names]
     for column, cell in enumerate(() if _PLAIN_TYPES.issuperset(map(type, cells)) else cells):
         if isinstance(cell, _NESTED):
             raise TypeError(

@@ -47,7 +47,9 @@ def test_threads_share_a_drop_in_estimator():
     play("threads_share_a_drop_in_estimator")
 
 
-@pytest.mark.parametrize("libraries", [["scipy_openblas32"], ["scipy.linalg", "sklearn.base"], ["torch"]], ids=str)
+@pytest.mark.parametrize(
+    "libraries", [["scipy_openblas32"], ["scipy.linalg", "sklearn.base"], ["torch"]], ids=str
+)
 def test_import_order_changes_nobody_s_threads_or_results(libraries):
     for library in [*libraries, "threadpoolctl"]:
         pytest.importorskip(library)

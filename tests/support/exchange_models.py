@@ -17,7 +17,8 @@ TOLERANCES = {"float32": 1e-5, "bfloat16": 1e-2, "int8": 2e-3}
 folder, name = Path(sys.argv[1]), sys.argv[2]
 folder.mkdir(exist_ok=True)
 X = np.random.RandomState(0).normal(5, 20, (256, 70))
-layers = [Dense(64), "relu", Residual(LayerNorm(), Dense(96), "gelu", Dense(64)), Dense(3)]
+# The block is wide enough for int8 products on any CPU.
+layers = [Dense(128), "relu", Residual(LayerNorm(), Dense(128), "gelu", Dense(128)), Dense(3)]
 net = MLP.from_layers(70, layers, seed=0).fit(X, np.array(["ä", "b", "c"])[X[:, :3].argmax(1)], epochs=3)
 for model in (net, net.quantize("bfloat16"), net.quantize("int8")):
     model.save(folder / f"{name}-{model.precision}.safetensors")
