@@ -97,7 +97,10 @@ def test_a_signal_handler_within_a_long_step_keeps_denormal_numbers():
     assert set(products) == {1e-323}
 
 
-def test_ctrl_c_ends_a_fit_that_would_take_days():
+def test_ctrl_c_ends_a_fit_that_would_take_days(request):
+    # A background job starts with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: before is None or signal.signal(signal.SIGINT, before))
     net, rows = mlpfast.MLP([8, 256, 256, 2], seed=0), np.ones((8192, 8), np.float32)
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
