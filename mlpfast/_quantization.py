@@ -97,7 +97,7 @@ def _nonzero_shares(model: Model, x: Inputs, rows: Array) -> list[float]:
 
 def _narrow(model: Model, layer: int, precision: str) -> NarrowWeights:
     ops, weights = model.architecture.ops, model.weights[layer]
-    op = [op for op in ops if op.kind == "dense"][layer]
+    op = model.architecture.dense_ops[layer]
     skips_half = op.source > 0 and ops[op.source - 1].activation == "relu"
     is_slower = precision == "int8" and weights.size < LEAST_REUSE * (1 + skips_half) * sum(weights.shape)
     is_slower &= not (_engine.uses_dot_products() and _engine.has_dot_products(model.isa, precision))

@@ -156,9 +156,8 @@ class TableEncoder:
 
     def read_record(self, record: Any) -> Rows:
         cells = record_cells(record, 0, self.names)
-        return np.array([list(map(ColumnEncoder.value, self.columns, cells))], np.float64), self._words(
-            [cells]
-        )
+        values = list(map(ColumnEncoder.value, self.columns, cells))
+        return np.array([values], np.float64), self._words([cells])
 
     def blocks(self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK) -> Iterator[tuple[slice, Rows]]:
         """As many rows at a time as make a few megabytes of inputs."""
@@ -248,9 +247,8 @@ def fit_table_encoder(columns: list[Column], rows: Array, random: np.random.Gene
     coarse: list[tuple[int, Array]] = []
     fine: list[tuple[int, Array]] = []
     for encoder, column in zip(encoders, columns, strict=True):
-        for index, feature in enumerate(
-            _raw_features(encoder, column, _varied(encoder, column, sample, rows)).T, len(scalings)
-        ):
+        features = _raw_features(encoder, column, _varied(encoder, column, sample, rows))
+        for index, feature in enumerate(features.T, len(scalings)):
             median, spread, _, factor = scaling = _fit_scaling(feature)
             scalings.append(scaling)
             known = ~np.isnan(feature)
