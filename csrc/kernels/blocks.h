@@ -26,13 +26,20 @@ static bool skipping_pays(const mlp_gemm *p) {
     return density_of_a(p) * steps * step + overhead < dense;
 }
 
+/* With each row in a page of its own, a block of B has more pages than the TLB holds. */
+INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
+    return !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
+}
+
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
     /* Narrower tiles are taller, which pays if they leave none of a few rows over. */
     const bool taller = DENSE_VECTORS == 3 && s->rows < 24 && s->rows % 6 == 0 && s->rows % 4 != 0;
-    const int depth = sparse ? SPARSE_DEPTH : DENSE_DEPTH,
+    const int depth = sparse                                       ? SPARSE_DEPTH
+                      : DENSE_VECTORS == 3 && copying_b_pays(s, p) ? 256
+                                                                   : DENSE_DEPTH,
               widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS - taller;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + 128 * PANEL;

@@ -18,9 +18,13 @@ static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int 
 }
 
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
-    s->b = p->b_transposed ? (mlp_matrix){room, whole_vectors(s->columns)} : window(p->b, from, s->column);
+    const mlp_matrix block = window(p->b, from, s->column), copy = {room, whole_vectors(s->columns)};
     if (p->b_transposed)
-        pack_transposed(room, s->b.stride, window(p->b, s->column, from), s->depth, s->columns);
+        pack_transposed(room, copy.stride, window(p->b, s->column, from), s->depth, s->columns);
+    else if (copying_b_pays(s, p))
+        for (int step = 0, depth = s->depth; step < depth; step++)
+            for (int j = 0; j < copy.stride; j += LANES) vstore(at(copy, step, j), vload(at(block, step, j)));
+    s->b = p->b_transposed || copying_b_pays(s, p) ? copy : block;
 }
 
 /* Dot products spare transposing B, but each ends in a sum across lanes. */
