@@ -5,12 +5,15 @@
 
 enum {
     WAKING_WORK = 2000000,   /* multiply-adds below which sleeping threads are not worth waking */
-    ROW_WORK = 100,          /* what a row costs besides its GEMMs */
+    OP_WORK = 100,           /* what a row costs in each op besides its GEMM, */
+    VALUE_WORK = 4,          /* and for each value that is read or written */
     FUNCTION_WORK = 30,      /* an exponential, or an activation that needs one */
     CACHED_ROWS = 256 << 10, /* bytes */
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
+    MOVED_BYTE = 8, /* between cores; this and the next are costs in bytes of weights read */
+    BARRIER_BYTES = 200000,
 };
 
 /* Returns false at a bad row. */
@@ -60,10 +63,26 @@ static void run_stretches(const void *message, int worker) {
 }
 
 static int64_t row_work(const mlp_network *net) {
-    int64_t functions = net->output == MLP_IDENTITY_OUT ? 0 : mlp_width(net, net->n_ops);
-    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
+    int64_t functions = net->output == MLP_IDENTITY_OUT ? 0 : mlp_width(net, net->n_ops), values = 0;
+    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++) {
         if (op->activation > MLP_LEAKY_RELU && op->activation != MLP_CLIP) functions += op->outputs;
-    return net->length + ROW_WORK + FUNCTION_WORK * functions;
+        values += op->inputs + op->outputs;
+    }
+    return net->length + OP_WORK * net->n_ops + VALUE_WORK * values + FUNCTION_WORK * functions;
+}
+
+/* Sharing out the rows has every worker read all weights. Sharing out each op's outputs instead moves its
+ * rows between the cores, and ends it with a barrier. */
+static bool splitting_ops_pays(const mlp_network *net, int64_t rows) {
+    const int item = mlp_kernels_for(net->isa, net->type)->item;
+    double saved = 0;
+    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++) {
+        if (op->kind != MLP_DENSE) continue;
+        saved += op->packed ? (double)op->packed->kernels->packed_bytes(op->inputs, op->outputs)
+                            : (double)op->inputs * op->outputs * item;
+        saved -= (double)rows * op->outputs * item * MOVED_BYTE + BARRIER_BYTES;
+    }
+    return saved > 0;
 }
 
 static void plan(mlp_row_blocks *s) {
@@ -83,7 +102,10 @@ static void plan(mlp_row_blocks *s) {
     if (net->length >= MLP_HUGE_WEIGHTS && !net->has_packed_weights)
         most_rows = mlp_max(most_rows, mlp_min(MLP_LONG_BLOCK_ROWS, (int)(LONG_BLOCK_BYTES / s->row_bytes)));
     s->is_brief = work < WAKING_WORK;
-    s->splits_ops = large && s->workers > 1 && rows <= most_rows;
+    /* A Jacobian's rounding depends on the length of a block, so few rows of one stay together. */
+    const bool keeps_rows = rows < s->workers || s->request->kind == MLP_JACOBIAN;
+    s->splits_ops =
+        large && s->workers > 1 && rows <= most_rows && (keeps_rows || splitting_ops_pays(net, rows));
     if (s->splits_ops || (s->workers == 1 && rows <= most_rows)) {
         s->block_rows = (int)rows;
         return;

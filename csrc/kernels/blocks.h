@@ -13,11 +13,10 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 /* Compares measured cycles for one row against one block of B. */
 static bool skipping_pays(const mlp_gemm *p) {
     if (p->k == 0) return false;
-
-    if (p->m == 1) return true;
+    if (p->m <= 1 + HALF_WORDS) return true; /* a dense tile would have too few sums */
     const int vectors = mlp_ceil_div(p->n, LANES), panels = mlp_ceil_div(vectors, SPARSE_VECTORS);
     const float steps = (float)p->k / (float)mlp_ceil_div(p->k, SPARSE_DEPTH);
-    const float dense = steps * (HALF_WORDS && GROUP > 1 ? 0.65f : 0.53f) * (float)vectors;
+    const float dense = steps * (HALF_WORDS && GROUP > 1 ? 0.6f : 0.53f) * (float)vectors;
     const float overhead = 14.f * (float)panels + 2.5f * (float)vectors + (p->a_transposed ? 12 : 6);
     /* A step loads its vectors and one element, but cannot be quicker than its sums allow. */
     const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,
@@ -35,12 +34,10 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    /* Narrower tiles are taller, which pays if they leave none of a few rows over. */
-    const bool taller = DENSE_VECTORS == 3 && s->rows < 24 && s->rows % 6 == 0 && s->rows % 4 != 0;
     const int depth = sparse                                       ? SPARSE_DEPTH
                       : DENSE_VECTORS == 3 && copying_b_pays(s, p) ? 256
                                                                    : DENSE_DEPTH,
-              widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS - taller;
+              widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + 128 * PANEL;
     s->prefetch = p->prefetch;
@@ -49,9 +46,10 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
     s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
     if (sparse) mark_nonzeros(nonzero, chunk);
-    for (int done = 0, panels = mlp_ceil_div(vectors, widest); panels; panels--) {
+    for (int done = 0; done < vectors;) {
         /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
-        const int width = p->packed ? widest : mlp_ceil_div(vectors - done, panels);
+        const int width = p->packed ? widest - (p->first_packed / LANES + done) % widest
+                                    : mlp_ceil_div(vectors - done, mlp_ceil_div(vectors - done, widest));
         s->column = done * LANES;
         s->columns = mlp_min(width * LANES, p->n - s->column);
         done += width;

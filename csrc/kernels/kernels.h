@@ -89,7 +89,7 @@ typedef struct {
     mlp_matrix a, b;
     bool a_transposed, b_transposed;
     const mlp_packed_weights *packed; /* unless NULL, B is its outputs from first_packed on */
-    int first_packed;
+    int first_packed;                 /* a multiple of 16 */
     mlp_prefetch_queue *prefetch;
 } mlp_gemm;
 
@@ -228,7 +228,6 @@ const mlp_kernels *mlp_kernels_for(mlp_isa isa, mlp_type type);
 
 /* Products of bfloat16 or int8 in a float32 network. */
 typedef struct mlp_narrow_kernels {
-    int panel;           /* first_packed is a multiple of this */
     bool narrows_inputs; /* otherwise only the weights are narrow, and only memory traffic is saved */
     bool has_dot_products;
     size_t (*packed_bytes)(int inputs, int outputs);

@@ -6,8 +6,6 @@
 /* ---- Packed weights: panels of PANEL outputs, each with a row of words for every GROUP inputs ---- */
 
 enum { ITEM = MLP_PRECISION / 8, PACKED_ROW = PANEL / (1 + HALF_WORDS) /* in lanes */ };
-/* Up to this many uses of a half word, widening it at each costs less than a pass of its own. */
-enum { FEW_USES = 5 };
 
 static size_t packed_bytes(int inputs, int outputs) {
     return (size_t)mlp_ceil_div(outputs, PANEL) * (size_t)mlp_ceil_div(inputs, GROUP) * PANEL * GROUP * ITEM;
@@ -49,6 +47,13 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
     packed_block(s, p, from, room);
 }
 
+/* Whether widening a half word each time that a tile loads it costs less than a pass of its own. A dense tile
+ * shares the load between its rows, which hides the one instruction that widens int8. */
+INLINE bool widens_in_tiles(const mlp_gemm *chunk, bool sparse) {
+    if (!sparse) return GROUP > 1 || chunk->m <= 48;
+    return chunk->m <= 5 * GROUP || (float)chunk->m * density_of_a(chunk) <= 5 * GROUP;
+}
+
 static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
     row_scales rows;
     panel s = {.epilogue = e, .apply_epilogue = floats->apply_epilogue};
@@ -56,9 +61,9 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         mlp_gemm chunk = chunk_of(p, s.row);
         s.rows = chunk.m;
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
-        s.b_has_half_words =
-            HALF_WORDS && (s.rows <= FEW_USES || (float)s.rows * density_of_a(&chunk) <= FEW_USES);
-        multiply_chunk(&s, p, &chunk, s.b_has_half_words || skipping_pays(&chunk), scratch);
+        const bool sparse = skipping_pays(&chunk);
+        s.b_has_half_words = HALF_WORDS && widens_in_tiles(&chunk, sparse);
+        multiply_chunk(&s, p, &chunk, sparse, scratch);
     }
 }
 
@@ -75,4 +80,4 @@ static bool pays(const mlp_gemm *p) {
 #define MLP_DOT_PRODUCTS 0
 #endif
 
-const mlp_narrow_kernels MLP_KERNELS = {PANEL, GROUP > 1, MLP_DOT_PRODUCTS, packed_bytes, pack, gemm, pays};
+const mlp_narrow_kernels MLP_KERNELS = {GROUP > 1, MLP_DOT_PRODUCTS, packed_bytes, pack, gemm, pays};

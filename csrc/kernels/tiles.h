@@ -33,7 +33,7 @@ typedef struct {
     const real *a;
     ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */
     mlp_matrix b;
-    bool b_has_half_words; /* sparse tiles only */
+    bool b_has_half_words;
     sum_scales scales;
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
@@ -137,10 +137,15 @@ INLINE void end_tile(const wvec *given, const int rows, const int vectors, const
     if (!waits) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
-/* Runs whole tiles from row i on, and returns the first row left over. */
-INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i) {
+INLINE wvec vector_of_b(const real *row, int v, const bool half_words) {
+    return half_words ? vload_half_words(row + v * LANES / 2) : (wvec)vload(row + v * LANES);
+}
+
+/* Runs whole tiles on rows [i, end), and returns the first row left over. */
+INLINE int dense_tiles(const int rows, const int vectors, const bool half_words, const panel *s, int i,
+                       int end) {
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
-    for (; i + rows <= s->rows; i += rows) {
+    for (; i + rows <= end; i += rows) {
         prefetch_queued(s->prefetch,
                         mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
         prefetch_for_update(rows, vectors, s, i);
@@ -153,7 +158,7 @@ INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i)
                 const wvec broadcast = vbroadcast(a + r * a_row);
                 UNROLL
                 for (int v = 0; v < vectors; v++)
-                    c[r * vectors + v] = vdot(broadcast, (wvec)vload(b + v * LANES), c[r * vectors + v]);
+                    c[r * vectors + v] = vdot(broadcast, vector_of_b(b, v, half_words), c[r * vectors + v]);
             }
         }
         end_tile(c, rows, vectors, s, i);
@@ -161,13 +166,19 @@ INLINE int dense_tiles(const int rows, const int vectors, const panel *s, int i)
     return i;
 }
 
-INLINE void dense_rows(const int vectors, const panel *s) {
+INLINE void dense_heights(const int vectors, const bool half_words, const panel *s) {
     const int most = MOST_SUMS / vectors < 8 ? MOST_SUMS / vectors : 8;
-    int i = dense_tiles(most, vectors, s, 0);
-    if (most > 4) i = dense_tiles(4, vectors, s, i);
-    i = dense_tiles(3, vectors, s, i);
-    i = dense_tiles(2, vectors, s, i);
-    dense_tiles(1, vectors, s, i);
+    /* A tile of one or two rows waits on its own sums, so those rows share out the last full tile's. */
+    const int over = s->rows % most, shared = most <= 6 && (over == 1 || over == 2) ? most : 0;
+    int i = dense_tiles(most, vectors, half_words, s, 0, s->rows - shared);
+    if (most > 4) i = dense_tiles(4, vectors, half_words, s, i, s->rows);
+    i = dense_tiles(3, vectors, half_words, s, i, s->rows);
+    i = dense_tiles(2, vectors, half_words, s, i, s->rows);
+    dense_tiles(1, vectors, half_words, s, i, s->rows);
+}
+
+INLINE void dense_rows(const int vectors, const panel *s) {
+    HALF_WORDS && s->b_has_half_words ? dense_heights(vectors, true, s) : dense_heights(vectors, false, s);
 }
 
 INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *s) {
@@ -187,10 +198,7 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
             const wvec broadcast = vbroadcast(a + p * s->a_step);
             const real *b = at(s->b, p, 0);
             UNROLL
-            for (int v = 0; v < vectors; v++)
-                c[v] =
-                    vdot(broadcast,
-                         half_words ? vload_half_words(b + v * LANES / 2) : (wvec)vload(b + v * LANES), c[v]);
+            for (int v = 0; v < vectors; v++) c[v] = vdot(broadcast, vector_of_b(b, v, half_words), c[v]);
         }
         end_tile(c, 1, vectors, s, i);
     }

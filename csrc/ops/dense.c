@@ -64,7 +64,7 @@ void mlp_dense_forward(const mlp_pass *p, const mlp_op *op, mlp_shard s, const m
                      .a = a,
                      .b = weights_of(p, op, s),
                      .b_transposed = op->output_major,
-                     .packed = mlp_packed(p, op),
+                     .packed = p->uses_packed_weights ? op->packed : NULL,
                      .first_packed = mlp_shard_outputs(op, s).begin});
 }
 

@@ -15,10 +15,6 @@ static inline mlp_range mlp_shard_outputs(const mlp_op *op, mlp_shard s) {
     return op->output_major ? s.rows : s.columns;
 }
 
-static inline const mlp_packed_weights *mlp_packed(const mlp_pass *p, const mlp_op *op) {
-    return p->uses_packed_weights ? op->packed : NULL;
-}
-
 bool mlp_dense_uses_blas(const mlp_network *, const mlp_op *);
 
 /* Every matrix, the epilogue's too, starts at the shard's first input or output. */
