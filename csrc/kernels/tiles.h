@@ -108,8 +108,11 @@ INLINE void to_floats(vec *c, const wvec *sums, const int rows, const int vector
 #endif
 }
 
-/* An activation is a long chain of steps, and needs more vectors in flight than one tile has. */
-INLINE bool waits_for_panel(const mlp_epilogue *e) { return e->kind == MLP_ACTIVATE; }
+/* An activation or an update rule is a long chain of steps, and needs more vectors in flight than one tile
+ * has. */
+INLINE bool waits_for_panel(const mlp_epilogue *e) {
+    return e->kind == MLP_ACTIVATE || e->kind == MLP_SGD_STEP || e->kind == MLP_ADAM_STEP;
+}
 
 INLINE void end_tile(const wvec *given, const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
