@@ -112,7 +112,8 @@ def first_scaling(
 
     # Spreads take sorting, so z-scores and mostly blank pixels go without while the data may stay as it is.
     is_pixel = _are_pixels(summary, 0, 1)
-    is_plain = (abs(summary.mean) < 0.2) & (abs(summary.variance - 1) < 0.3)
+    variances = np.array([summary.variance, summary.variance / summary.filled])  # zeros may stand for gaps
+    is_plain = (abs(summary.mean) < 0.2) & (abs(variances - 1) < 0.3).any(axis=0)
     is_plain |= is_pixel & (summary.filled <= 0.5) & (summary.high >= SMALL / 2)
     may_stay = not forced and not 0 < max(largest, -summary.low.min()) < SMALL
     s, values = measure(some := np.flatnonzero(~(is_plain & may_stay)))
