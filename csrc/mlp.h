@@ -216,6 +216,15 @@ typedef struct {
 mlp_status mlp_predict(const mlp_request *request, int64_t *bad_row, const mlp_network *net,
                        const mlp_input_matrix *x);
 
+/* A network of an ensemble, and its inputs. All members have equally many rows and outputs. */
+typedef struct {
+    const mlp_network *net;
+    const mlp_input_matrix *x;
+} mlp_member;
+
+/* Fills out (count, rows, outputs) with MLP_WIDE_OUTPUTS. */
+mlp_status mlp_predict_members(double *out, const mlp_member *members, int count, int threads);
+
 /* ---- Sharing a network: one thread may change it, and others are refused meanwhile ---- */
 
 typedef struct {

@@ -4,8 +4,7 @@
 #include "../platform/thread_memory.h"
 
 enum {
-    WAKING_WORK = 2000000,   /* multiply-adds below which sleeping threads are not worth waking */
-    OP_WORK = 100,           /* what a row costs in each op besides its GEMM, */
+    OP_WORK = 100,           /* what a row costs in each op besides its GEMM, in multiply-adds, */
     VALUE_WORK = 4,          /* and for each value that is read or written */
     FUNCTION_WORK = 30,      /* an exponential, or an activation that needs one */
     CACHED_ROWS = 256 << 10, /* bytes */
@@ -91,9 +90,7 @@ static void plan(mlp_row_blocks *s) {
     const bool large = mlp_is_large(net);
     /* Reading a weight costs about as much as using it on four more rows. */
     const double work = (double)row_work(net) * (double)rows + (large ? 4. * (double)net->length : 0);
-    s->workers = work < 2. * MLP_LEAST_TASK_WORK             ? 1
-                 : work / MLP_LEAST_TASK_WORK < net->threads ? (int)(work / MLP_LEAST_TASK_WORK)
-                                                             : net->threads;
+    s->workers = mlp_workers_for(work, net->threads);
     /* Large weights pass through the cache once for each block, so their blocks are long. Otherwise a block's
      * inputs and activations should leave room in it for the weights. */
     const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
@@ -101,7 +98,7 @@ static void plan(mlp_row_blocks *s) {
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));
     if (net->length >= MLP_HUGE_WEIGHTS && !net->has_packed_weights)
         most_rows = mlp_max(most_rows, mlp_min(MLP_LONG_BLOCK_ROWS, (int)(LONG_BLOCK_BYTES / s->row_bytes)));
-    s->is_brief = work < WAKING_WORK;
+    s->is_brief = work < MLP_WAKING_WORK;
     /* A Jacobian's rounding depends on the length of a block, so few rows of one stay together. */
     const bool keeps_rows = rows < s->workers || s->request->kind == MLP_JACOBIAN;
     s->splits_ops =

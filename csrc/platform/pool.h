@@ -8,6 +8,13 @@ enum { MLP_MOST_THREADS = 256, MLP_MESSAGE_BYTES = 40 };
 
 /* Multiply-adds, a few microseconds, below which a task is not worth another thread. */
 enum { MLP_LEAST_TASK_WORK = 200000 };
+/* And below which sleeping threads are not worth waking. */
+enum { MLP_WAKING_WORK = 2000000 };
+
+static inline int mlp_workers_for(double work, int most) {
+    const double tasks = work / MLP_LEAST_TASK_WORK;
+    return tasks < 2 ? 1 : tasks < most ? (int)tasks : most;
+}
 
 typedef void mlp_task(const void *message, int task);
 

@@ -7,6 +7,7 @@ from .machine import (
     default_threads,
     info,
     load_blas,
+    threads_for_jobs,
     uses_dot_products,
 )
 from .native import *  # noqa: F403

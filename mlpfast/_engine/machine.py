@@ -69,6 +69,13 @@ def default_threads() -> int:
     return min(usable_cores(), (int(asked) if asked.isdecimal() else 0) or MOST_THREADS)
 
 
+def threads_for_jobs(n_jobs: int | None) -> int | None:
+    """scikit-learn's `n_jobs`, where -1 is all cores and -2 all but one, as a `threads` setting."""
+    if n_jobs is None:
+        return None
+    return min(n_jobs, MOST_THREADS) if n_jobs > 0 else max(1, default_threads() + 1 + n_jobs)
+
+
 def allowed_threads(asked: int | None) -> int:
     """How many ways a network may split its work. This also tells the pool how many threads to run."""
     native.set_cores(usable_cores())

@@ -146,6 +146,10 @@ cdef extern from "mlp.h" nogil:
 
     bint mlp_isa_supported(mlp_isa isa)
     bint mlp_has_dot_products(mlp_isa isa, mlp_precision precision)
+    ctypedef struct mlp_member:
+        const mlp_network *net
+        const mlp_input_matrix *x
+
     void mlp_set_cores(int cores)
     const char *mlp_load_blas(const char *path)
     const char *mlp_blas_version()
@@ -158,6 +162,7 @@ cdef extern from "mlp.h" nogil:
     mlp_status mlp_scan(void *out, mlp_scan_kind, const mlp_network *, const mlp_input_matrix *,
                         const mlp_scaling *, const int64_t *rows, int64_t count)
     mlp_status mlp_predict(const mlp_request *, int64_t *bad_row, const mlp_network *, const mlp_input_matrix *)
+    mlp_status mlp_predict_members(double *out, const mlp_member *, int count, int threads)
     mlp_workspace *mlp_workspace_new(const mlp_network *, mlp_job)
     void mlp_workspace_free(mlp_workspace *)
     int mlp_planned_workers(const mlp_workspace *)

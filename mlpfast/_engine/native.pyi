@@ -199,8 +199,8 @@ class TableBlend:
         self,
         encoding: TableEncoding,
         networks: Sequence[Network],
-        sparse_inputs: Sequence[int],
+        widths: Sequence[tuple[int, int]],
         shares: Array,
     ) -> None: ...
-    def __call__(self, values: Array, words: Array | None) -> Array:
+    def __call__(self, values: Array, words: Array | None, threads: int) -> Array:
         """The networks' outputs, weighed by their shares."""

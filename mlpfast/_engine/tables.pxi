@@ -78,80 +78,67 @@ cdef class TableEncoding:
         return dense, entries, starts
 
 
-cdef struct table_member:
-    const mlp_network *net
-    int n_sparse
-    double share
-
-
-cdef void join_as_csr(mlp_input_matrix *out, const mlp_input_matrix *dense, const int32_t *entries,
-                      const int32_t *starts, int n_sparse) noexcept nogil:
-    """The dense inputs, and after them the sparse ones below `n_sparse`."""
-    cdef float *values = <float *>out.data
-    cdef int32_t *columns = <int32_t *>out.column_indices
+cdef cnp.ndarray join_as_csr(mlp_input_matrix *x, const int32_t *entries, const int32_t *starts, int n_sparse):
+    """Turns dense inputs into CSR rows that go on with the sparse inputs below `n_sparse`. Returns their memory."""
+    cdef Py_ssize_t room = x.rows * x.columns + starts[x.rows]
+    memory = zeros(-1, 2 * room + x.rows + 1, cnp.NPY_INT32)
+    cdef float *values = <float *>memory.data
+    cdef int32_t *columns = <int32_t *>memory.data + room
+    cdef int32_t *row_starts = columns + room
     cdef const float *given
     cdef int32_t row, j, count = 0
-    for row in range(dense.rows):
-        given = <const float *>(dense.data + row * dense.row_stride)
-        for j in range(dense.columns):
+    for row in range(x.rows):
+        given = <const float *>(x.data + row * x.row_stride)
+        for j in range(x.columns):
             values[count], columns[count] = given[j], j
             count += given[j] != 0
         for j in range(starts[row], starts[row + 1]):
-            values[count], columns[count] = 1, dense.columns + entries[j]
+            values[count], columns[count] = 1, x.columns + entries[j]
             count += entries[j] < n_sparse
-        (<int32_t *>out.row_starts)[row + 1] = count
-    out.columns = dense.columns + n_sparse
+        row_starts[row + 1] = count
+    x.data, x.column_indices, x.row_starts = memory.data, columns, row_starts
+    x.columns += n_sparse
+    return memory
 
 
 cdef class TableBlend:
     """Its networks must never change, and must read the differences of bins."""
 
     cdef TableEncoding encoding
-    cdef table_member *members
-    cdef int count, outputs, most_joined
-    cdef tuple networks
+    cdef list networks, widths  # each width is a count of dense inputs and of sparse ones that some member reads
+    cdef const int64_t[::1] member_widths
+    cdef const double[::1] shares
+    cdef int outputs
 
-    def __init__(self, TableEncoding encoding not None, networks, sparse_inputs, shares):
-        self.encoding, self.networks, self.count = encoding, tuple(networks), len(networks)
-        self.members = <table_member *>PyMem_Calloc(self.count, sizeof(table_member))
-        if self.members == NULL:
-            raise MemoryError("no memory for the members")
-        cdef Network network
-        for i, network in enumerate(self.networks):
-            self.members[i] = table_member(network.c, sparse_inputs[i], shares[i])
-            self.outputs = network.c.ops[network.c.n_ops - 1].outputs
-            if sparse_inputs[i]:
-                self.most_joined = max(self.most_joined, network.c.ops[0].inputs - sparse_inputs[i])
+    def __init__(self, TableEncoding encoding not None, networks, widths, shares):
+        self.encoding, self.networks, self.shares = encoding, list(networks), shares
+        self.widths = sorted(set(widths))
+        self.member_widths = np.array([self.widths.index(width) for width in widths], np.int64)
+        cdef Network first = networks[0]
+        self.outputs = first.c.ops[first.c.n_ops - 1].outputs
 
-    def __dealloc__(self):
-        PyMem_Free(self.members)
-
-    def __call__(self, cnp.ndarray values not None, words):
+    def __call__(self, cnp.ndarray values not None, words, int threads):
         cdef cnp.ndarray dense, entries, starts
         dense, entries, starts = self.encoding.encode(values, words, True)
-        cdef Py_ssize_t j, rows = values.shape[0], room = rows * self.most_joined + entries.shape[0]
-        total, each = zeros(rows, self.outputs, cnp.NPY_FLOAT64), zeros(rows, self.outputs, cnp.NPY_FLOAT64)
-        joined = zeros(-1, 2 * room + rows + 1, cnp.NPY_INT32)
-        cdef mlp_input_matrix x, csr
-        describe_plain_array(&x, dense)
-        csr = x
-        csr.data, csr.column_indices, csr.row_starts = joined.data, joined.data + 4 * room, joined.data + 8 * room
-        cdef mlp_request request
-        memset(&request, 0, sizeof(request))
-        request.kind, request.end, request.out = MLP_WIDE_OUTPUTS, rows, each.data
-        cdef mlp_status status = MLP_OK
-        cdef int64_t bad_row
-        cdef table_member member
+        cdef Py_ssize_t i, j, count = len(self.networks), size = values.shape[0] * self.outputs
+        total, each = zeros(values.shape[0], self.outputs, cnp.NPY_FLOAT64), zeros(count, size, cnp.NPY_FLOAT64)
+        memory = [zeros(len(self.widths), sizeof(mlp_input_matrix), cnp.NPY_UINT8),
+                  zeros(count, sizeof(mlp_member), cnp.NPY_UINT8)]
+        cdef mlp_input_matrix *inputs = <mlp_input_matrix *>cnp.PyArray_DATA(memory[0])
+        cdef mlp_member *members = <mlp_member *>cnp.PyArray_DATA(memory[1])
+        for i, (n_dense, n_sparse) in enumerate(self.widths):
+            describe_plain_array(&inputs[i], dense)
+            inputs[i].columns = n_dense
+            if n_sparse:
+                memory.append(join_as_csr(&inputs[i], <int32_t *>entries.data, <int32_t *>starts.data, n_sparse))
+        for i in range(count):
+            members[i] = mlp_member((<Network>self.networks[i]).c, &inputs[self.member_widths[i]])
+        cdef mlp_status status
         with nogil:
-            for member in self.members[:self.count]:
-                x.columns = member.net.ops[0].inputs - member.n_sparse
-                if member.n_sparse:
-                    join_as_csr(&csr, &x, <int32_t *>entries.data, <int32_t *>starts.data, member.n_sparse)
-                status = mlp_predict(&request, &bad_row, member.net, &csr if member.n_sparse else &x)
-                if status != MLP_OK:
-                    break
-                for j in range(rows * self.outputs):
-                    (<double *>total.data)[j] += member.share * (<double *>each.data)[j]
+            status = mlp_predict_members(<double *>each.data, members, count, threads)
+            for i in range(count):
+                for j in range(size):
+                    (<double *>total.data)[j] += self.shares[i] * (<double *>each.data)[i * size + j]
         if status == MLP_NO_MEMORY:
             raise MemoryError("no memory for the prediction's working space")
         if status != MLP_OK:

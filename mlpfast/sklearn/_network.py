@@ -10,7 +10,7 @@ import numpy as np
 from .._architecture import Architecture
 from .._checks import Array, choice
 from .._data import real_array
-from .._engine import MOST_THREADS, default_threads
+from .._engine import threads_for_jobs
 from .._io import Entries, read_train_state, train_state_entries
 from .._model import Model, TrainState
 
@@ -24,12 +24,6 @@ Settings: TypeAlias = tuple[str, str, float, int | None]
 def _jobs(n_jobs: int | None) -> int | None:
     """None leaves it to `joblib.parallel_config`, whose hints would turn "not set" into 1."""
     return n_jobs or joblib.parallel.get_active_backend(prefer=None, require=None)[1]
-
-
-def _threads(n_jobs: int | None) -> int | None:
-    if n_jobs is None:
-        return None
-    return min(n_jobs, MOST_THREADS) if n_jobs > 0 else max(1, default_threads() + 1 + n_jobs)
 
 
 def _read_layers(coefs: Sequence[Any], intercepts: Sequence[Any]) -> tuple[list[int], list[Array]]:
@@ -64,7 +58,7 @@ class Network:
         output = OUTPUTS[choice("out_activation_", out_activation, OUTPUTS)]
         architecture = Architecture.checked(sizes, hidden, dropout, output, dtype)
         self._jobs = _jobs(n_jobs)
-        self.model = Model(architecture, seed=0, threads=_threads(self._jobs))
+        self.model = Model(architecture, seed=0, threads=threads_for_jobs(self._jobs))
         self.sizes, self.dtype = list(sizes), dtype
         self.arrays = self.views(self.model.engine.parameters)
         self._stand_in: Network | None = None

@@ -159,6 +159,9 @@ class TabularEstimator(BaseEstimator):  # type: ignore[misc]
             return read_records(records, names)
         return match_columns(read_columns(X, names), names, type(self).__name__)
 
+    def _outputs(self, rows: Rows) -> Array:
+        return self._fitted.predict(rows, self.n_jobs)
+
     def _map(self, X: Any, function: Callable[[Rows], Array], *shape: int) -> Array:
         """The function's results for X's rows, a block at a time. One record gives one result."""
         if isinstance(X, Mapping):

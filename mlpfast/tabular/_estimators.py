@@ -26,7 +26,7 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
     - effort: above 1, a search over random recipes that takes about that many times as long. Below 1, fewer
       recipes and epochs.
     - time_limit: seconds for `fit`. Members shorten their schedules to meet it, and a search stops.
-    - n_jobs: how many members train at once. By default one for each core, or for each of a cluster's.
+    - n_jobs: how many members train or predict at once. By default one for each core, a cluster's too.
     - progress: whether to show a bar. "auto" does on terminals and in notebooks.
     - random_state: fixes the result, whatever `n_jobs` is, unless `time_limit` cuts in.
 
@@ -89,14 +89,14 @@ class TabularClassifier(ClassifierMixin, TabularEstimator):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities (rows, classes), in the order of `classes_`."""
-        return self._map(X, self._fitted.predict, len(self.classes_))
+        return self._map(X, self._outputs, len(self._fitted.blend.calibration.offsets))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Labels and, with `return_std`, the members' standard deviation in the probability of each."""
         ensemble = self._fitted
 
         def likeliest(rows: Rows) -> Array:
-            best = ensemble.predict(rows).argmax(axis=1)[:, None]
+            best = self._outputs(rows).argmax(axis=1)[:, None]
             return (
                 np.hstack([best, np.take_along_axis(ensemble.spread(rows), best, 1)]) if return_std else best
             )
@@ -186,9 +186,9 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
         """Values and, with `return_std`, the members' standard deviation (not the data's noise)."""
         ensemble = self._fitted
         if not return_std:
-            return self._unscaled(self._map(X, ensemble.predict, 1).T[0])
+            return self._unscaled(self._map(X, self._outputs, 1).T[0])
         values, spread = self._map(
-            X, lambda rows: np.hstack([ensemble.predict(rows), ensemble.spread(rows)]), 2
+            X, lambda rows: np.hstack([self._outputs(rows), ensemble.spread(rows)]), 2
         ).T
         return self._unscaled(values), spread * self._deviation
 
@@ -202,6 +202,6 @@ class TabularRegressor(RegressorMixin, TabularEstimator):  # type: ignore[misc]
             )
         bounds = ensemble.noise.bounds(coverage)
         low, high = self._map(
-            X, lambda rows: ensemble.predict(rows) + ensemble.predict_noise(rows) * bounds, 2
+            X, lambda rows: self._outputs(rows) + ensemble.predict_noise(rows, self.n_jobs) * bounds, 2
         ).T
         return self._unscaled(low), self._unscaled(high)

@@ -11,7 +11,6 @@ from .._checks import Array
 from ._columns import Column, read_value
 from ._dates import DateForm
 from ._forms import SUSPECT_TEXTS, Form
-from ._numbers import NumberForm
 from ._texts import MISSING_WORDS, as_text, as_typed, has_several_words, is_missing, loosely, words_in
 
 MOST_INDICATORS = 128  # a column with more levels or words than this has embeddings
@@ -110,10 +109,6 @@ class ColumnEncoder:
 
     def value(self, cell: object) -> float:
         """A number, a date's seconds or a category's code."""
-        if type(self.form) is NumberForm and (
-            type(cell) is float or (type(cell) is int and abs(cell) < 2**63)
-        ):
-            return cell
         return read_value(self.name, self.form, cell) if self.form else self.code(cell)
 
     def values(self, column: Column, rows: Array | slice) -> Array:

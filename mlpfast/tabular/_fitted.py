@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from .._checks import Array
-from .._engine import OUTPUTS, TableBlend
+from .._engine import OUTPUTS, TableBlend, allowed_threads, threads_for_jobs
 from .._model import Model
 from ._columns import Column
 from ._encoder import Inputs, Rows, TableEncoder
 
-MOST_OUTPUTS_PER_BLOCK = 1 << 20
+Predictor = Callable[[Rows, int | None], Array]  # of the rows and n_jobs
+
+MOST_OUTPUTS_PER_BLOCK = 1 << 20  # of all members together
 FLOOR = 1e-9  # added before a logarithm; saved models depend on it
 
 
@@ -85,11 +87,14 @@ class Blend:
     def predict(self, inputs: Inputs) -> Array:
         return self.calibration(self.uncalibrated(inputs))
 
-    def compiled(self, encoder: TableEncoder) -> Callable[[Rows], Array]:
+    def compiled(self, encoder: TableEncoder) -> Predictor:
         """`predict`, with the encoding and all the members in one call of the engine."""
         networks = [member.on_differences(encoder).engine for member in self.members]
-        blend = TableBlend(encoder.compiled, networks, [m.n_sparse for m in self.members], self.shares)
-        return lambda rows: self.calibration(blend(*rows))
+        blend = TableBlend(
+            encoder.compiled, networks, [(m.n_dense, m.n_sparse) for m in self.members], self.shares
+        )
+        threads = cache(lambda n_jobs: allowed_threads(threads_for_jobs(n_jobs)))
+        return lambda rows, n_jobs: self.calibration(blend(*rows, threads(n_jobs)))
 
     def spread(self, inputs: Inputs) -> Array:
         """The members' standard deviation."""
@@ -122,11 +127,11 @@ class Ensemble:
     importances: Array | None = None  # of each column
 
     @cached_property
-    def predict(self) -> Callable[[Rows], Array]:
+    def predict(self) -> Predictor:
         return self.blend.compiled(self.encoder)
 
     @cached_property
-    def predict_noise(self) -> Callable[[Rows], Array]:
+    def predict_noise(self) -> Predictor:
         assert self.noise
         return self.noise.size.compiled(self.encoder)
 
@@ -134,4 +139,5 @@ class Ensemble:
         return self.blend.spread(self.encoder.inputs(rows))
 
     def blocks(self, columns: list[Column]) -> Iterator[tuple[slice, Rows]]:
-        return self.encoder.blocks(columns, MOST_OUTPUTS_PER_BLOCK // len(self.blend.calibration.offsets))
+        outputs = len(self.blend.members) * len(self.blend.calibration.offsets)
+        return self.encoder.blocks(columns, MOST_OUTPUTS_PER_BLOCK // outputs)

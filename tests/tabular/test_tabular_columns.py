@@ -128,6 +128,13 @@ def test_threads_share_a_model_from_its_first_record():
         assert list(pool.map(fresh.predict, records)) == list(map(fresh.predict, records))
 
 
+def test_the_number_of_cores_changes_no_prediction():
+    fresh, rows = fitted(X), pd.concat([X] * 20)
+    alone = fresh.set_params(n_jobs=1).predict(rows)
+    for n_jobs in (None, 2, 5, -1):
+        assert np.array_equal(fresh.set_params(n_jobs=n_jobs).predict(rows), alone)
+
+
 def test_one_row_with_gaps_predicts_as_in_the_table(model):
     alone = [model.predict(through_csv(X[row : row + 1]))[0] for row in (0, 2, 5)]
     assert_allclose(alone, model.predict(X)[[0, 2, 5]], rtol=1e-5)
