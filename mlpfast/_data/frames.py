@@ -15,7 +15,11 @@ _frame_types: set[type] = set()
 
 
 def plain_names(labels: Any) -> Columns:
-    labels = labels.tolist() if hasattr(labels, "tolist") else labels  # far quicker than iterating an index
+    # pandas takes longer to list names that it keeps in Arrow than a small network takes to predict.
+    if getattr(getattr(labels, "dtype", None), "storage", None) == "pyarrow" and not labels.hasnans:
+        labels = labels.array.__arrow_array__().to_pylist()
+    elif hasattr(labels, "tolist"):
+        labels = labels.tolist()
     if set(map(type, labels)) == {str}:
         return tuple(labels)
     return tuple(int(label) if isinstance(label, int | np.integer) else str(label) for label in labels)

@@ -254,13 +254,15 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         return network.stand_in(self.coefs_, self.intercepts_, self._settings())
 
     def _predict(self, network: Network, X: Any, kind: int) -> Array:
-        # Asking joblib, let alone copying the weights, would be much of the time for one row.
-        if getattr(X, "shape", ())[:1] != (1,) and network.is_stale():
-            network = network.stand_in(*network.lists(), network.settings)
         out, values, known = None, X, self.__dict__.get("feature_names_in_")
         if known is not None:
-            values = X.to_numpy() if column_names(X) == tuple(known) and hasattr(X, "to_numpy") else None
-        if type(values) is np.ndarray and values.ndim == 2 and len(values):
+            is_known = column_names(X) == tuple(known.tolist()) and hasattr(X, "to_numpy")
+            values = X.to_numpy() if is_known else None
+        rows = len(values) if type(values) is np.ndarray and values.ndim == 2 else 0
+        # Asking joblib, let alone copying the weights, would be much of the time for one row.
+        if rows != 1 and network.is_stale():
+            network = network.stand_in(*network.lists(), network.settings)
+        if rows:
             # The engine declines whatever is amiss, and scikit-learn's validation then words the error.
             out = network.model.engine.try_plain_array(
                 values if values.dtype.kind != "i" else values.astype(float), kind

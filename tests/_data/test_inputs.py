@@ -141,6 +141,13 @@ def test_one_example_trains_and_one_input_takes_a_vector_as_its_column():
     assert net.predict(2.0).shape == ()
 
 
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_names_are_the_same_however_pandas_keeps_them(dtype):
+    X, y = blobs()
+    frame = pd.DataFrame(X, columns=pd.Index(["a", "süd", "", "1"], dtype))
+    assert random_network([4, 7, 3]).fit(frame, y, epochs=1).columns == ("a", "süd", "", "1")
+
+
 @pytest.mark.parametrize("names", [list("abcd"), [3, 0, 2, 1], [0, 1, 2, 3]])
 def test_columns_are_matched_by_name(names):
     X, y = blobs()
