@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 import math
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -147,6 +149,17 @@ def _progress_lines() -> Callable[[MLP], None]:
 
 
 @contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Containers and job schedulers stop a program with SIGTERM."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+            )
+        yield
+
+
+@contextlib.contextmanager
 def _saved_on_ctrl_c(net: MLP, path: Path) -> Iterator[None]:
     """An unfinished model replaces no file, even under --force."""
     try:
@@ -189,7 +202,7 @@ def run(args: argparse.Namespace) -> None:
         threads=args.threads,
     )
     on_terminal = sys.stderr.isatty()
-    with _saved_on_ctrl_c(net, args.output):
+    with _sigterm_as_ctrl_c(), _saved_on_ctrl_c(net, args.output):
         net.fit(
             X,
             y,

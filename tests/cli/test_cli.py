@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -260,6 +261,14 @@ def test_ctrl_c_saves_the_model_so_far_and_replaces_none(during_fit, capsys):
         assert capsys.readouterr().err.endswith(f" {saved}\n")
         assert len(MLP.load(saved).history["loss"]) == 1
     assert Path("digits.st").read_bytes() == before
+
+
+def test_sigterm_saves_the_model_so_far(during_fit, error):
+    before = signal.getsignal(signal.SIGTERM)
+    during_fit(lambda _: signal.raise_signal(signal.SIGTERM))
+    assert error("train table.npz -o m").endswith("saved the model so far as m")
+    assert len(MLP.load("m").history["loss"]) == 1
+    assert signal.getsignal(signal.SIGTERM) is before
 
 
 def test_ctrl_c_before_any_step_saves_nothing(monkeypatch, error):
