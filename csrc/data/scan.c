@@ -103,8 +103,6 @@ static void copy_rows(const void *message, int task) {
     }
 }
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const mlp_input_matrix *x,
                     const mlp_scaling *scaling, const int64_t *rows, int64_t count) {
     const bool summarizes = kind == MLP_COLUMN_STATISTICS, fits_float = x->type == MLP_F32 || x->item <= 2;
@@ -118,9 +116,9 @@ mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const
     const int item = s.kernels->item;
     const int64_t worth = count * x->columns / LEAST_TASK_VALUES + 1;
     s.stride = mlp_padded(x->columns, item);
-    s.block_rows = (int)least(count, BLOCK_BYTES / item / s.stride) + 1;
-    s.stripes = (int)least(least(worth, count / LEAST_STRIPE_ROWS + 1), MOST_STRIPES);
-    s.tasks = (int)least(summarizes ? s.stripes : worth, net->threads);
+    s.block_rows = (int)mlp_min64(count, BLOCK_BYTES / item / s.stride) + 1;
+    s.stripes = (int)mlp_min64(mlp_min64(worth, count / LEAST_STRIPE_ROWS + 1), MOST_STRIPES);
+    s.tasks = (int)mlp_min64(summarizes ? s.stripes : worth, net->threads);
     s.memory = calloc((size_t)(s.tasks * (s.block_rows + 1) * s.stride), (size_t)item);
     s.summaries = summarizes ? calloc((size_t)(s.stripes * 5 * s.stride), sizeof(double)) : NULL;
     const bool has_memory = s.memory && (s.summaries || !summarizes);

@@ -29,8 +29,6 @@ typedef struct {
 
 _Static_assert(sizeof(phase) <= MLP_MESSAGE_BYTES, "a phase is a message to the pool");
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 /* ---- One worker's part of a step ---- */
 
 /* One over what the batch's sums are divided by; zero for a batch that weighs nothing. */
@@ -44,7 +42,7 @@ static double batch_share(const mlp_dataset *data, const int64_t *rows, int64_t 
 static void begin_step(mlp_worker *w, const training *run, int64_t step) {
     const mlp_dataset *data = &run->data;
     const int64_t first = step * run->space->job.batch,
-                  count = least(run->space->job.batch, run->steps.count - first);
+                  count = mlp_min64(run->space->job.batch, run->steps.count - first);
     const double share = batch_share(data, run->steps.order + first, count),
                  penalty = run->optimizer.penalty * share;
     w->factor = data->gradient_scale * share;
@@ -89,10 +87,11 @@ static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, 
     const mlp_workspace *space = run->space;
     const int64_t *order = run->steps.order, total = run->steps.count,
                   first = step * space->job.batch + rows_before;
-    const int64_t rows = least(least(space->micro_batch, space->job.batch - rows_before), total - first),
+    const int64_t rows =
+                      mlp_min64(mlp_min64(space->micro_batch, space->job.batch - rows_before), total - first),
                   next = first + rows;
     /* The order was written on the caller's core. */
-    for (int64_t ahead = next + rows; ahead < least(next + 2 * rows, total); ahead += 8)
+    for (int64_t ahead = next + rows; ahead < mlp_min64(next + 2 * rows, total); ahead += 8)
         __builtin_prefetch(order + ahead);
     if (rows_before == 0) begin_step(w, run, step);
 
@@ -105,7 +104,7 @@ static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, 
     w->has_loss = false;
     p->position = run->steps.follows_forward ? space->net->n_ops : 0;
     if (!space->job.csr && !run->steps.follows_forward)
-        load_inputs(w, run, (mlp_rows){order + next, 0, (int)least(space->micro_batch, total - next)});
+        load_inputs(w, run, (mlp_rows){order + next, 0, (int)mlp_min64(space->micro_batch, total - next)});
 }
 
 /* Fills the logits' gradient, and returns the worker's part of the batch's loss. */
@@ -187,7 +186,7 @@ static void run_micro_batch(phase *next) {
 static mlp_status run_step(phase *next) {
     const mlp_workspace *space = next->run->space;
     const mlp_steps *steps = &next->run->steps;
-    const int64_t count = least(space->job.batch, steps->count - next->step * space->job.batch);
+    const int64_t count = mlp_min64(space->job.batch, steps->count - next->step * space->job.batch);
     double work = 0;
     for (next->rows_before = 0; next->rows_before < count; next->rows_before += space->micro_batch) {
         if (work > WORK_BETWEEN_ASKING) {
@@ -212,7 +211,7 @@ static mlp_status train_clipped(mlp_workspace *space, mlp_optimizer *optimizer, 
     mlp_optimizer store = {.kind = MLP_STORE_GRADIENT, .gradient = optimizer->gradient};
     mlp_status status = MLP_OK;
     for (int64_t left = step.count; status == MLP_OK && left > 0; left -= step.count) {
-        step.count = least(space->job.batch, left);
+        step.count = mlp_min64(space->job.batch, left);
         status = mlp_train(space, &store, data, &step);
         if (status == MLP_OK) status = mlp_apply(space->net, optimizer, store.gradient, *step.rates++);
         step.order += step.count;

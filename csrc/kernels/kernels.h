@@ -248,6 +248,7 @@ static inline uint64_t mlp_hash(uint64_t key) {
 }
 
 static inline int mlp_min(int a, int b) { return a < b ? a : b; }
+static inline int64_t mlp_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int mlp_max(int a, int b) { return a > b ? a : b; }
 static inline int mlp_ceil_div(int a, int b) { return (a + b - 1) / b; }
 

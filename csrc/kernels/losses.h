@@ -9,12 +9,14 @@ static void targets(mlp_matrix out, void *parameters, const mlp_objective *objec
     const real smoothing = (real)objective->smoothing;
     const real share = smoothing / (real)(objective->loss == MLP_CROSS_ENTROPY ? columns : 2);
     if (!labels) gather(out, &objective->targets, scaling, rows, (mlp_range){0, columns});
-    for (int i = 0; (labels || smoothing > 0) && i < rows.count; i++)
-        for (int j = 0; j < columns; j += LANES) {
-            const vec t = labels ? vwhere(vlane_numbers() == (real)(labels[mlp_row(rows, i)] - j), vsplat(1))
-                                 : vload(at(out, i, j));
-            vstore(at(out, i, j), vwhere(vfirst(columns - j), t * (1 - smoothing) + share));
+    for (int i = 0; (labels || smoothing > 0) && i < rows.count; i++) {
+        const vec label = vsplat(labels ? (real)labels[mlp_row(rows, i)] : 0);
+        vec places = vlane_numbers();
+        for (int j = 0; j < columns; j += LANES, places += (real)LANES) {
+            const vec t = labels ? vwhere(places == label, vsplat(1)) : vload(at(out, i, j));
+            vstore(at(out, i, j), vwhere(places < (real)columns, t * (1 - smoothing) + share));
         }
+    }
     for (int j = 0; objective->parameters && j < columns; j++)
         ((real *)parameters)[j] = (real)objective->parameters[j];
 }
@@ -59,6 +61,7 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
             prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), count, columns);
         for (int i = 0; i < LANES; i++) {
             vec sum = vzero(), derivative, value;
+            const real weight = (real)(factors && i < count ? factors[first + i] : factor);
             for (int j = 0, row = first + i; i < count && j < columns; j += LANES) {
                 const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
                 if (kind == MLP_CROSS_ENTROPY) {
@@ -68,9 +71,13 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
                     value = elementwise_loss(&derivative, kind, logit, t, vload((const real *)parameters + j),
                                              cap);
                 }
-                const ivec inside = vfirst(columns - j);
-                vstore(at(dz, row, j), vwhere(inside, derivative * (real)(factors ? factors[row] : factor)));
-                sum += vwhere(inside, value);
+                derivative *= weight;
+                if (j + LANES > columns) {
+                    derivative = vwhere(vfirst(columns - j), derivative);
+                    value = vwhere(vfirst(columns - j), value);
+                }
+                vstore(at(dz, row, j), derivative);
+                sum += value;
             }
             sums[i] = sum;
         }

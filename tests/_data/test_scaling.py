@@ -88,6 +88,14 @@ def test_a_normal_column_becomes_z_scores_whatever_a_typo_in_it():
     np.testing.assert_allclose([scaling.offset, 1 / scaling.scale], [[5, -300], [1e-3, 40]], rtol=0.05)
 
 
+@pytest.mark.parametrize(("size", "stays"), [(1, True), (0.1, False), (10, False)])
+def test_z_scores_with_zeros_for_gaps_stay_as_they_are(size, stays):
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(2000, 3)) * (random.random((2000, 3)) < [0.1, 0.5, 0.9]) * [size, 1, 1]
+    net = mlpfast.MLP([3, 3], seed=0).partial_fit(inputs, np.arange(2000) % 3)
+    assert (net.input_scaling is None) == stays
+
+
 def awkward_tables():
     random, n = np.random.default_rng(0), 8000
     plain, flag, age = random.normal(size=(n, 5)), random.random(n) < 0.3, random.uniform(18, 80, n)

@@ -69,6 +69,14 @@ def test_layers_wider_than_a_block(engine, width):
     assert_trains_like_oracle(net, X, y, 5, OPTIMIZERS[0], epochs=1)
 
 
+@pytest.mark.parametrize("density", [1.0, 0.2])
+def test_many_rows_against_weights_whose_rows_lie_a_page_apart(engine, density):
+    net = random_network([270, 1030, 3], activation="tanh", **engine)
+    X, y = random_data(net, 131, density)
+    assert_predicts_like_oracle(net, X, "tanh")
+    assert_trains_like_oracle(net, X, y, 131, OPTIMIZERS[1], "tanh", epochs=1)
+
+
 def test_narrow_layers_around_where_they_are_stored_transposed(engine):
     for outputs in range(1, 14):
         for inputs in (4 * outputs - 1, 4 * outputs, 4 * outputs + 1):

@@ -19,6 +19,8 @@ ROWS = [*range(1, 18), 23, 31, 33, 49, 97, 257]
 INPUTS = [*range(32, 41), 47, 63, 64, 65, 127, 129, 255, 257, 511, 513, 1025, 1027]
 OUTPUTS = [32, 33, 39, 41, 47, 48, 49, 56, 57, 63, 64, 65, 73, 81, 89, 97, 105, 113, 127, 128, 129, 257]
 EDGES = list(itertools.islice(zip(*map(itertools.cycle, (ROWS, INPUTS, OUTPUTS)), strict=False), 69))
+# Threads share out the outputs of the first four, starting inside a panel, and the rows of the last.
+THREADED = [(1, 700, 600), (2, 900, 600), (7, 1100, 530), (13, 1300, 490), (40, 600, 450)]
 
 
 def through_python(isa, dot_products):
@@ -90,7 +92,7 @@ def inputs_of(random, rows, inputs, case):
 @pytest.mark.parametrize("logits", INT8)
 def test_int8_at_each_edge(logits):
     random = np.random.default_rng(0)
-    for case, (rows, inputs, outputs) in enumerate([*EDGES, (1, 700, 600), (3, 700, 600), (40, 600, 450)]):
+    for case, (rows, inputs, outputs) in enumerate(EDGES + THREADED * 3):
         net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, case)
         assert np.array_equal(logits(net, X, 1 + case % 4), exact_int8(net, X)), (rows, inputs, outputs)
 
@@ -138,7 +140,7 @@ def test_bfloat16_at_each_edge(logits):
     """Inputs that bfloat16 holds exactly leave only the sums' rounding. Large layers are always packed."""
     random = np.random.default_rng(0)
     large = [(rows, 4200 + rows, outputs) for rows, outputs in zip(ROWS, OUTPUTS[::3], strict=False)]
-    for case, (rows, inputs, outputs) in enumerate(EDGES[:46] + large + [(1, 700, 600), (40, 600, 450)]):
+    for case, (rows, inputs, outputs) in enumerate(EDGES[:46] + large + THREADED * 2):
         net = bfloat16_layer(random, inputs, outputs)
         X = NarrowWeights.of(inputs_of(random, rows, inputs, case), "bfloat16").widened()
         W = net.weights[0].astype(np.float64)
