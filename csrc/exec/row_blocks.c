@@ -11,8 +11,8 @@ enum {
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
-    MOVED_BYTE = 8, /* between cores; this and the next are costs in bytes of weights read */
-    BARRIER_BYTES = 200000,
+    MOVED_BYTE = 16, /* between cores; this and the next are costs in bytes of weights read */
+    BARRIER_BYTES = 150000,
 };
 
 /* Returns false at a bad row. */
