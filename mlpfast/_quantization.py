@@ -16,7 +16,7 @@ from ._parameters import Parameters
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
 # With no dot product of int8, a layer gains only with this many products for each input and output, or
 # twice as many where float32 skips a ReLU's zeros.
-LEAST_REUSE = 48
+LEAST_REUSE = 24
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.
 LIMITS = {"bfloat16": (0.001, 0.01), "int8": (0.005, 0.02)}

@@ -55,6 +55,15 @@ INLINE bool widens_in_tiles(const mlp_gemm *chunk, bool sparse) {
 }
 
 static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+#ifdef WORDS_ARE_FLOATS
+    /* The float weights hold the same values. For some rows, widening costs more than reading those. */
+    if (p->m >= 4 && p->m <= 16) {
+        mlp_gemm plain = *p;
+        plain.packed = NULL;
+        floats->gemm(e, &plain, scratch);
+        return;
+    }
+#endif
     row_scales rows;
     panel s = {.epilogue = e, .apply_epilogue = floats->apply_epilogue};
     for (; s.row < p->m; s.row += s.rows) {

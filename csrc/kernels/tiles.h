@@ -14,6 +14,8 @@ enum {
     SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
     FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
     MOST_PREFETCHES = 16,   /* at once; more would stall the core until the first ones arrive */
+    STEPS_AHEAD =
+        12, /* the first dense tile meets B cold, in rows too far apart for the CPU's own prefetcher */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
@@ -53,18 +55,20 @@ INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
     }
 }
 
+INLINE void prefetch_vectors(const real *start, const int vectors) {
+    UNROLL
+    for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS) __builtin_prefetch(start + j);
+}
+
 /* Weights and moments too large for the cache arrive while the tile's gradient is being summed. */
 INLINE void prefetch_for_update(const int rows, const int vectors, const panel *s, int i) {
     const mlp_epilogue *e = s->epilogue;
     if (!s->prefetches_for_update || !s->last) return;
     for (ptrdiff_t r = 0, place = (s->row + i) * e->out.stride + s->column; r < rows;
          r++, place += e->out.stride) {
-        UNROLL
-        for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS) {
-            __builtin_prefetch((real *)e->out.data + place + j);
-            __builtin_prefetch((real *)e->first + place + j);
-            __builtin_prefetch((real *)e->second + place + j);
-        }
+        prefetch_vectors((real *)e->out.data + place, vectors);
+        prefetch_vectors((real *)e->first + place, vectors);
+        prefetch_vectors((real *)e->second + place, vectors);
     }
 }
 
@@ -140,8 +144,18 @@ INLINE void end_tile(const wvec *given, const int rows, const int vectors, const
     if (!waits) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
-INLINE wvec vector_of_b(const real *row, int v, const bool half_words) {
-    return half_words ? vload_half_words(row + v * LANES / 2) : (wvec)vload(row + v * LANES);
+/* One p of a tile. */
+INLINE void multiply_step(wvec *c, const int rows, const int vectors, const bool half_words, const real *a,
+                          ptrdiff_t a_row, const real *b) {
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        const wvec broadcast = vbroadcast(a + r * a_row);
+        UNROLL
+        for (int v = 0; v < vectors; v++) {
+            const wvec part = half_words ? vload_half_words(b + v * LANES / 2) : (wvec)vload(b + v * LANES);
+            c[r * vectors + v] = vdot(broadcast, part, c[r * vectors + v]);
+        }
+    }
 }
 
 /* Runs whole tiles on rows [i, end), and returns the first row left over. */
@@ -155,15 +169,13 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
-        for (int p = s->depth; p > 0; p--, a += a_step, b += b_step) {
-            UNROLL
-            for (int r = 0; r < rows; r++) {
-                const wvec broadcast = vbroadcast(a + r * a_row);
-                UNROLL
-                for (int v = 0; v < vectors; v++)
-                    c[r * vectors + v] = vdot(broadcast, vector_of_b(b, v, half_words), c[r * vectors + v]);
-            }
+        int left = s->depth;
+        for (; i == 0 && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
+            prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors);
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
+        for (; left > 0; left--, a += a_step, b += b_step)
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
         end_tile(c, rows, vectors, s, i);
     }
     return i;
@@ -198,10 +210,7 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
             const ptrdiff_t p = __builtin_ctzll(nonzero);
-            const wvec broadcast = vbroadcast(a + p * s->a_step);
-            const real *b = at(s->b, p, 0);
-            UNROLL
-            for (int v = 0; v < vectors; v++) c[v] = vdot(broadcast, vector_of_b(b, v, half_words), c[v]);
+            multiply_step(c, 1, vectors, half_words, a + p * s->a_step, 0, at(s->b, p, 0));
         }
         end_tile(c, 1, vectors, s, i);
     }
