@@ -227,7 +227,7 @@ def test_weights_of_any_size(precision, size):
 def test_a_layer_that_is_faster_in_floats_stays_so_on_every_cpu(monkeypatch):
     monkeypatch.undo()
     monkeypatch.setenv("MLPFAST_DOT_PRODUCTS", "0")
-    X, (small, large) = normal(9, 200), (MLP([200, n], seed=0).quantize("int8") for n in (50, 200))
+    X, (small, large) = normal(9, 70), (MLP([70, n], seed=0).quantize("int8") for n in (33, 200))
     monkeypatch.delenv("MLPFAST_DOT_PRODUCTS")
     assert np.array_equal(copy.deepcopy(small).logits(X), small[:].logits(X))
     assert not np.array_equal(copy.deepcopy(large).logits(X), large[:].logits(X))
