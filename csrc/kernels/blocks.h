@@ -3,7 +3,7 @@
 #include "tiles.h"
 #include "zeros.h"
 
-enum { DENSE_DEPTH = DENSE_VECTORS == 2 ? 256 : 128, SPARSE_DEPTH = 64 };
+enum { SPARSE_DEPTH = 64 };
 enum { CACHED_WEIGHTS = 256 << 10 }; /* bytes, beside two moments */
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
@@ -30,13 +30,17 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
     return !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
 }
 
+/* A block fills most of the L1 cache. Half words are so few bytes that they may come from the L2 cache. */
+INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
+    if (HALF_WORDS && s->b_has_half_words) return 1024;
+    return DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p)) ? 256 : 128;
+}
+
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    const int depth = sparse                                       ? SPARSE_DEPTH
-                      : DENSE_VECTORS == 3 && copying_b_pays(s, p) ? 256
-                                                                   : DENSE_DEPTH,
+    const int depth = sparse ? SPARSE_DEPTH : dense_depth(s, p),
               widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + 128 * PANEL;

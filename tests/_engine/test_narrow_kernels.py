@@ -92,7 +92,9 @@ def inputs_of(random, rows, inputs, case):
 @pytest.mark.parametrize("logits", INT8)
 def test_int8_at_each_edge(logits):
     random = np.random.default_rng(0)
-    for case, (rows, inputs, outputs) in enumerate(EDGES + THREADED * 3):
+    for case, (rows, inputs, outputs) in enumerate(
+        EDGES + THREADED * 3 + [(7, 2047 + n, 33) for n in range(6)]
+    ):
         net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, case)
         assert np.array_equal(logits(net, X, 1 + case % 4), exact_int8(net, X)), (rows, inputs, outputs)
 
