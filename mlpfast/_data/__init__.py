@@ -9,6 +9,7 @@ from .scaling import (
     EVIDENCE,
     EXTREME,
     OUTGROWN,
+    SMALL,
     Drift,
     Scaling,
     column_peaks,

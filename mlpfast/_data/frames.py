@@ -44,7 +44,8 @@ def frame_columns(values: Any, places: Container[int] | None = None) -> Iterator
     import narwhals.stable.v2 as nw
 
     if hasattr(values, "set_axis"):
-        values = values.set_axis(range(values.shape[1]), axis=1)
+        values = values.copy(deep=False)  # in pandas 2, set_axis would copy the cells
+        values.columns = range(values.shape[1])
     for place, series in enumerate(nw.from_native(values, eager_only=True).iter_columns()):
         if places is not None and place not in places:
             continue

@@ -37,6 +37,17 @@ def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
     return scale / new.scale, (new.offset - offset) * scale
 
 
+def _restart_creeping_columns(model: Model, old: Scaling | None, new: Scaling, rows: _data.Summary) -> None:
+    """A column that has crept past its limit in a narrow band, as a clock does, has acted as a bias. Its
+    weights are untrained, and each widening would multiply them, so their part moves to the biases."""
+    factor, shift = _change(old, new)
+    is_narrow = rows.variance < (_data.SMALL * (rows.mean - new.offset)) ** 2
+    creeps = is_narrow & (factor > 1) & (factor < 1.5 * _data.OUTGROWN)
+    present = (rows.mean - new.offset) * new.scale * factor + shift
+    model.biases[0] += model.weights[0][:, creeps] @ present[creeps]
+    model.weights[0][:, creeps] = 0
+
+
 def _follow_inputs(model: Model, old: Scaling | None, new: Scaling, was_trained: Array) -> None:
     """The first layer keeps its function, but for columns that are new or far beyond what it has seen."""
     factor, shift = _change(old, new)
@@ -71,6 +82,7 @@ def _scale_inputs(model: Model, schema: Schema, data: Dataset, rows: Array | Non
         limit = _data.OUTGROWN if can_follow else FAR
         new, drift = _data.later_scaling(x, rows, summary, old, drift, limit, evidence)
         if new and new is not old and can_follow:
+            _restart_creeping_columns(model, old, new, summary)
             _follow_inputs(model, old, new, was_trained)
     else:
         new, drift = _data.first_scaling(x, rows, summary, model.standardize is True)

@@ -161,6 +161,15 @@ def test_the_scaling_follows_a_stream(inputs, targets, chunk):
     assert net.score(inputs[end : end + 2000], targets[end : end + 2000]) > 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clock_in_small_chunks_does_not_drown_the_other_columns(seed):
+    inputs = np.c_[np.random.default_rng(0).normal(size=(12_000, 2)), np.linspace(0, 1e9, 12_000)]
+    targets, net = inputs[:, 0] * inputs[:, 1], mlpfast.MLP([3, 32, 1], output="identity", seed=seed)
+    for first in range(0, 11_000, 10):
+        net.partial_fit(inputs[first : first + 10], targets[first : first + 10])
+    assert net.score(inputs[11_000:], targets[11_000:]) > 0.9
+
+
 def test_widening_keeps_what_the_network_has_learnt():
     net = regressor().fit(100 * X, 100 * X[:, 0])
     before, scalings = net.predict(100 * X), (net.input_scaling, net.target_scaling)
