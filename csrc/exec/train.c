@@ -56,9 +56,11 @@ static void begin_step(mlp_worker *w, const training *run, int64_t step) {
 }
 
 static void prefetch_rows(const mlp_pass *p, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
-    for (int i = 0; mlp_has_contiguous_rows(x) && mlp_length(columns) && i < rows.count; i++)
+    /* The masked load of a row's last vector waits for the lanes that it leaves out, too. */
+    const ptrdiff_t bytes = ((ptrdiff_t)mlp_length(columns) * x->item + MLP_LINE - 1) & -MLP_LINE;
+    for (int i = 0; mlp_has_contiguous_rows(x) && bytes && i < rows.count; i++)
         mlp_prefetch_later(p, x->data + rows.list[i] * x->row_stride + (ptrdiff_t)columns.begin * x->item,
-                           (ptrdiff_t)mlp_length(columns) * x->item);
+                           bytes);
 }
 
 /* Shuffled rows defeat the hardware's prefetcher, so the `next` ones are fetched during this micro-batch. */

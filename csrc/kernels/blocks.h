@@ -4,7 +4,6 @@
 #include "zeros.h"
 
 enum { SPARSE_DEPTH = 64 };
-enum { CACHED_WEIGHTS = 256 << 10 }; /* bytes, beside two moments */
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
  * [from, from + s->depth), which it may put in `room`. */
@@ -22,12 +21,15 @@ static bool skipping_pays(const mlp_gemm *p) {
     const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,
                 step = loading > 2.9f ? loading : 2.9f;
     if (dense <= overhead) return false;
-    return density_of_a(p) * steps * step + overhead < dense;
+    /* Steps on 512-bit vectors take longer, above all with the slow sums of pairs of bfloat16. */
+    const float slowness = VECTOR_BYTES < 64 ? 1 : GROUP == 2 && !HALF_WORDS ? 1.4f : 1.12f;
+    return density_of_a(p) * steps * step * slowness + overhead < dense;
 }
 
-/* With each row in a page of its own, a block of B has more pages than the TLB holds. */
+/* With each row in a page of its own, a block of B has more pages than the TLB holds. Tiles of 32
+ * registers have enough work on each row to hide that. */
 INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
-    return !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
+    return REGISTERS == 16 && !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
 }
 
 /* A block fills most of the L1 cache. Half words are so few bytes that they may come from the L2 cache. */
@@ -45,8 +47,6 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + 128 * PANEL;
     s->prefetch = p->prefetch;
-    s->prefetches_for_update = s->epilogue->kind == MLP_ADAM_STEP && p->k >= 16 &&
-                               (ptrdiff_t)p->m * vectors * VECTOR_BYTES > CACHED_WEIGHTS;
     s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
     s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
     if (sparse) mark_nonzeros(nonzero, chunk);
@@ -64,7 +64,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             load_b(s, p, from, room);
-            sparse ? sparse_panel(s) : dense_panel(s);
+            multiply_panel(s, sparse);
         }
         const mlp_block sums = {{s->carried, PANEL}, s->row, s->column, s->rows, s->columns, 1, 0};
         if (waits_for_panel(s->epilogue)) s->apply_epilogue(s->epilogue, &sums);

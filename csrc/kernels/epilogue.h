@@ -43,6 +43,8 @@ INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *
     }
 }
 
+enum { UPDATE_ROWS_AHEAD = 6 }; /* a panel's rows are too short for the CPU's own prefetcher */
+
 INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
     const update_constants r = constants_of(e->update);
     real *const parameters = e->out.data, *const first = e->first, *const second = e->second;
@@ -51,6 +53,11 @@ INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, co
     for (int i = 0; i < b.rows; i++)
         for (int j = 0; j < b.columns; j += LANES) {
             const ptrdiff_t place = (b.row + i) * stride + b.column + j;
+            if (kind == MLP_ADAM_STEP && i + UPDATE_ROWS_AHEAD < b.rows) {
+                __builtin_prefetch(parameters + place + UPDATE_ROWS_AHEAD * stride);
+                __builtin_prefetch(first + place + UPDATE_ROWS_AHEAD * stride);
+                __builtin_prefetch(second + place + UPDATE_ROWS_AHEAD * stride);
+            }
             const vec w = vload(parameters + place), gradient = block_sum(&b, i, j);
             squares = vfma(w, w, squares);
             vstore(parameters + place, kind == MLP_ADAM_STEP

@@ -9,8 +9,10 @@ static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int 
         for (int p = 0; p < depth; p += LANES) {
             vec square[LANES];
             UNROLL
-            for (int r = 0; r < LANES; r++)
+            for (int r = 0; r < LANES; r++) {
                 square[r] = j + r < columns ? vload(at(stored, j + r, p)) : vzero();
+                __builtin_prefetch(at(stored, j + r + LANES, p));
+            }
             vtranspose(square);
             UNROLL
             for (int r = 0; r < LANES; r++) vstore(out + (p + r) * stride + j, square[r]);

@@ -40,7 +40,6 @@ typedef struct {
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     bool first, last;        /* among those blocks */
-    bool prefetches_for_update;
     mlp_prefetch_queue *prefetch;
 } panel;
 
@@ -58,18 +57,6 @@ INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
 INLINE void prefetch_vectors(const real *start, const int vectors) {
     UNROLL
     for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS) __builtin_prefetch(start + j);
-}
-
-/* Weights and moments too large for the cache arrive while the tile's gradient is being summed. */
-INLINE void prefetch_for_update(const int rows, const int vectors, const panel *s, int i) {
-    const mlp_epilogue *e = s->epilogue;
-    if (!s->prefetches_for_update || !s->last) return;
-    for (ptrdiff_t r = 0, place = (s->row + i) * e->out.stride + s->column; r < rows;
-         r++, place += e->out.stride) {
-        prefetch_vectors((real *)e->out.data + place, vectors);
-        prefetch_vectors((real *)e->first + place, vectors);
-        prefetch_vectors((real *)e->second + place, vectors);
-    }
 }
 
 INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
@@ -165,12 +152,12 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
     for (; i + rows <= end; i += rows) {
         prefetch_queued(s->prefetch,
                         mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
-        prefetch_for_update(rows, vectors, s, i);
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
         int left = s->depth;
-        for (; i == 0 && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
+        const bool prefetches_b = i == 0 && rows * vectors >= MOST_SUMS / 2;
+        for (; prefetches_b && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
             prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors);
             multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
@@ -202,10 +189,9 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
     const bool zeros_change_nothing =
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
     for (int i = 0; i < s->rows; i++) {
-        prefetch_queued(&prefetch, 4);
+        prefetch_queued(&prefetch, 4 * GROUP);
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
-        if (i + 2 < s->rows) prefetch_for_update(1, vectors, s, i + 2);
         wvec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
@@ -221,30 +207,24 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
     HALF_WORDS && s->b_has_half_words ? sparse_tiles(vectors, true, s) : sparse_tiles(vectors, false, s);
 }
 
-/* These work on copies, which the compiler knows that no store can change. */
-NOINLINE void dense_panel(const panel *given) {
-    const panel copy = *given, *const s = &copy;
-    const int vectors = mlp_ceil_div(s->columns, LANES);
-    if (vectors >= DENSE_VECTORS)
-        dense_rows(DENSE_VECTORS, s);
-    else if (vectors == 3)
-        dense_rows(3, s);
-    else if (vectors == 2)
-        dense_rows(2, s);
-    else
-        dense_rows(1, s);
-}
-
-NOINLINE void sparse_panel(const panel *given) {
-    const panel copy = *given, *const s = &copy;
-    switch (mlp_ceil_div(s->columns, LANES)) {
-    case 1: sparse_rows(1, s); break;
-    case 2: sparse_rows(2, s); break;
-    case 3: sparse_rows(3, s); break;
-    case 4: sparse_rows(4, s); break;
-    case 5: sparse_rows(5, s); break;
-    case 6: sparse_rows(6, s); break;
-    case 7: sparse_rows(7, s); break;
-    default: sparse_rows(SPARSE_VECTORS, s);
+/* A function for each width, since in one for them all GCC spills inside the inner loops. Each works on a
+ * copy, which the compiler knows that no store can change. */
+#define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
+#define DEFINE(vectors)                                                                                      \
+    NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
+        const panel copy = *given;                                                                           \
+        if (vectors <= DENSE_VECTORS) dense_rows(vectors, &copy);                                            \
+    }                                                                                                        \
+    NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
+        const panel copy = *given;                                                                           \
+        sparse_rows(vectors, &copy);                                                                         \
     }
+WIDTHS(DEFINE)
+#undef DEFINE
+
+INLINE void multiply_panel(const panel *s, bool sparse) {
+#define PAIR(vectors) {dense_panel_##vectors, sparse_panel_##vectors},
+    static void (*const by_width[SPARSE_VECTORS][2])(const panel *) = {WIDTHS(PAIR)};
+#undef PAIR
+    by_width[(s->columns - 1) / LANES][sparse](s);
 }
