@@ -13,8 +13,6 @@ hashed_step     256 rows with 60 of 2^20 columns each, 64 hidden; PyTorch's Embe
 Each side runs in fresh processes, in turn, on one thread and on all. Its better median counts.
 """
 
-from __future__ import annotations
-
 import argparse
 import functools
 import subprocess

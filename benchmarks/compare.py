@@ -5,8 +5,6 @@ python -m benchmarks.compare --load run.json --chart run.svg       # tables and 
 MLPFAST_ISA=avx2 python -m benchmarks.compare --engines mlpfast    # mlpfast alone, with shares of peak
 """
 
-from __future__ import annotations
-
 import json
 import sys
 from pathlib import Path

@@ -7,8 +7,6 @@
 - The two loss curves and scores must agree, or the command fails.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import json

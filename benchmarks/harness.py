@@ -14,8 +14,6 @@
 - The share of peak counts useful work only: multiply-adds whose left operand is not zero.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import pickle

@@ -10,8 +10,6 @@ options     the `table` epoch under each activation, loss and dropout, over plai
 Each measurement has a new process. Epochs that are compared alternate, and medians of seven count.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import resource

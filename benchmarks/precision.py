@@ -1,7 +1,5 @@
 """What quantizing changes in trained networks: `python -m benchmarks.precision`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

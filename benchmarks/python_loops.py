@@ -1,7 +1,5 @@
 """The slowest baseline: a softmax network and its SGD step in plain Python lists."""
 
-from __future__ import annotations
-
 import math
 
 Vector = list[float]

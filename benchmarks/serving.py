@@ -7,8 +7,6 @@ The calls alternate, and medians of 15 rounds count. Both files are in the page 
 libraries are imported beforehand. ONNX Runtime starts faster with one thread, so both ways are timed.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import tempfile

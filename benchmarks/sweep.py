@@ -10,8 +10,6 @@ python -m benchmarks.sweep                                    # 50 fresh shapes
 python -m benchmarks.sweep --seed 7 --only 3 12 --mode training    # two shapes of that sweep again
 """
 
-from __future__ import annotations
-
 import json
 import math
 import random

@@ -4,8 +4,6 @@ Idle BLAS, OpenMP and runtime threads spin. Stopping the whole process keeps the
 engine is timed, without paying for a new interpreter and its imports on each row.
 """
 
-from __future__ import annotations
-
 import copy
 import gc
 import importlib
@@ -77,7 +75,7 @@ class WorkerProcess:
         try:
             self._connection.send((method, args))
             result = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise RuntimeError(f"{self.config} stopped in {method}; its error is above") from None
         self._process.send_signal(signal.SIGSTOP)
         return result

@@ -68,7 +68,7 @@ class Architecture:
     outputs: int
 
     @classmethod
-    def of_layers(cls, inputs: object, layers: object, output: object, dtype: object) -> "Architecture":
+    def of_layers(cls, inputs: object, layers: object, output: object, dtype: object) -> Architecture:
         compiler = Compiler(width := whole("inputs", inputs, 1, MOST_UNITS))
         checked, real = compiler.add(layers), check_dtype(dtype)
         largest = float(np.finfo(real).max)
@@ -93,7 +93,7 @@ class Architecture:
     @classmethod
     def checked(
         cls, sizes: object, activation: object, dropout: object, output: object, dtype: object
-    ) -> "Architecture":
+    ) -> Architecture:
         """A chain of dense layers."""
         inputs, *hidden, outputs = check_sizes(sizes)
         activations = list(map(check_activation, _each_hidden("activation", activation, len(hidden))))

@@ -4,11 +4,11 @@ import numbers
 import reprlib
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+type Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def mismatch(name: str, expected: str, value: object) -> str:

@@ -1,5 +1,7 @@
 """The public face of a network."""
 
+from __future__ import annotations  # or inspect.signature would miss the names that only mypy imports
+
 import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -147,7 +149,7 @@ class MLP:
 
     __iter__ = None  # slices alone do not make a sequence
 
-    def copy_from(self, other: "MLP", share: float = 1.0) -> Self:
+    def copy_from(self, other: MLP, share: float = 1.0) -> Self:
         """Move the parameters that share of the way to the other's, and take its scalings and classes."""
         if not isinstance(other, MLP):
             raise TypeError(mismatch("other", "an MLP", other))
@@ -434,14 +436,14 @@ class MLP:
         net._model = model
         return net
 
-    def save(self, path: "FilePath") -> None:
+    def save(self, path: FilePath) -> None:
         """Write the network and its training state to one safetensors file, atomically."""
         from . import _io
 
         _io.write_model_file(path, "mlp", *_io.to_state(self._model))
 
     @classmethod
-    def load(cls, path: "FilePath", *, threads: int | None = None, backend: str = "auto") -> Self:
+    def load(cls, path: FilePath, *, threads: int | None = None, backend: str = "auto") -> Self:
         """Read a file that `save` wrote. No code in it can run."""
         from . import _io
 
@@ -493,7 +495,7 @@ class MLP:
 
         return cls._holding(onnx.read(path, keep).build(output, **options))
 
-    def to_onnx(self, path: "FilePath", *, input_dtype: Any = None) -> None:
+    def to_onnx(self, path: FilePath, *, input_dtype: Any = None) -> None:
         """Write a graph from "X" to "output": a classifier's `predict_proba`, or else `predict`.
 
         `input_dtype` defaults to the network's, or to float64 if the input scaling has a far offset.
@@ -502,7 +504,7 @@ class MLP:
 
         onnx.write(self._model, path, input_dtype)
 
-    def to_c(self, path: "FilePath", *, name: str = "mlp", input_dtype: Any = None) -> None:
+    def to_c(self, path: FilePath, *, name: str = "mlp", input_dtype: Any = None) -> None:
         """Write one C99 file whose function `<name>_predict` computes what `to_onnx`'s graph does."""
         from ._io import to_c
 

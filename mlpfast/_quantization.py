@@ -50,7 +50,7 @@ def _excess(logits: Array, exact: Array, output: str, precision: str) -> float:
     most_labels, most_error = LIMITS[precision]
     errors, spreads, changed = np.square(logits - exact).mean(axis=0), exact.var(axis=0), 0.0
     if output in ("softmax", "sigmoid"):
-        errors, spreads = errors.mean(), spreads.mean()
+        errors, spreads = errors.mean(keepdims=True), spreads.mean(keepdims=True)
         differ = logits.argmax(1) != exact.argmax(1) if output == "softmax" else (logits > 0) != (exact > 0)
         changed = float(differ.mean())
     with np.errstate(over="ignore"):

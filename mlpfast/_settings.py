@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -176,11 +176,11 @@ class Quantile:
         check_fields(self, q=_quantiles)
 
 
-Optimizer: TypeAlias = SGD | Adam
-Schedule: TypeAlias = Cosine | Step | Callable[[float], float]
-Activation: TypeAlias = str | LeakyReLU | ELU | Clip
-LossFunction: TypeAlias = Callable[[Array, Array], tuple[Any, Any]]
-Loss: TypeAlias = str | Huber | Quantile | LossFunction
+Optimizer = SGD | Adam  # no `type` statement, so that isinstance takes it
+type Schedule = Cosine | Step | Callable[[float], float]
+type Activation = str | LeakyReLU | ELU | Clip
+type LossFunction = Callable[[Array, Array], tuple[Any, Any]]
+type Loss = str | Huber | Quantile | LossFunction
 
 
 def check_optimizer(optimizer: object) -> None:

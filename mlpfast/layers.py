@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from ._checks import check_fields, finite_numbers, fraction, number, whole
 from ._settings import ELU, Activation, Clip, LeakyReLU
@@ -78,9 +78,9 @@ class Scale:
 
 @dataclass(frozen=True, init=False, repr=False)
 class _Branch:
-    layers: tuple["Layer", ...]
+    layers: tuple[Layer, ...]
 
-    def __init__(self, *layers: "Layer") -> None:
+    def __init__(self, *layers: Layer) -> None:
         object.__setattr__(self, "layers", layers)
 
     def __repr__(self) -> str:
@@ -95,7 +95,7 @@ class Concat(_Branch):
     """`[f(x), x]` side by side, where `f` is the layers in order."""
 
 
-Layer: TypeAlias = Dense | LayerNorm | Dropout | Scale | Residual | Concat | Activation
+type Layer = Dense | LayerNorm | Dropout | Scale | Residual | Concat | Activation
 
 
 def flattened(layers: Iterable[Layer]) -> Iterator[Layer]:

@@ -22,12 +22,13 @@ conda_install() { [ -d "$work/$1/conda-meta" ] || flock "$work/conda.lock" micro
 [ -d "$work/venv" ] || python3 -m venv "$work/venv"
 source "$work/venv/bin/activate"
 requirements "['build-system']['requires']" | sed 's/;.*//' | pip install -q -r /dev/stdin
+version=$(python -c 'import sysconfig; print(sysconfig.get_python_version())') # the other systems get the same
 openblas=$(requirements "['build-system']['requires']" | grep openblas)
 mapfile -t for_tests < <(requirements "['project']['dependencies']")
 for_tests+=(pytest hypothesis scipy pillow threadpoolctl)
 
-# Folder of packages, wheel platform, then what to install for another system's Python 3.11.
-pip_for() { pip install -q --upgrade --target "$1" --platform "$2" --python-version 3.11 --only-binary=:all: "${@:3}"; }
+# Folder of packages, wheel platform, then what to install for another system's Python.
+pip_for() { pip install -q --upgrade --target "$1" --platform "$2" --python-version "$version" --only-binary=:all: "${@:3}"; }
 
 # Builds work on a copy, and leave the checkout clean.
 copy_source() {
@@ -75,9 +76,9 @@ linux() {
 
 windows() {
     apt_install wine wine64
-    conda_install windows --platform win-64 python=3.11
+    conda_install windows --platform win-64 python="$version"
     pip_for "$work/windows/Lib/site-packages" win_amd64 "$openblas" "${for_tests[@]}" colorama scikit-learn matplotlib onnx
-    cross_build windows x86_64-windows-gnu win_amd64 .cp311-win_amd64.pyd
+    cross_build windows x86_64-windows-gnu win_amd64 ".cp${version/./}-win_amd64.pyd"
     pip_for "$work/windows/Lib/site-packages" win_amd64 --no-deps "$work"/windows-wheel/*.whl
     # Packages written in Rust need a function that Wine 8 lacks.
     echo 'int SystemFunction036(void *, unsigned);
@@ -92,24 +93,24 @@ windows() {
 arm() {
     apt_install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross llvm-19
     python tools/neon_rate.py llvm-mca-19 aarch64-linux-gnu-gcc -fno-schedule-insns
-    conda_install arm --platform linux-aarch64 python=3.11
-    local packages=$work/arm/lib/python3.11/site-packages platform=manylinux_2_28_aarch64
+    conda_install arm --platform linux-aarch64 python="$version"
+    local packages=$work/arm/lib/python$version/site-packages platform=manylinux_2_28_aarch64
     pip_for "$packages" $platform --platform manylinux2014_aarch64 "$openblas" "${for_tests[@]}"
-    cross_build arm aarch64-linux-gnu.2.28 $platform .cpython-311-aarch64-linux-gnu.so
+    cross_build arm aarch64-linux-gnu.2.28 $platform ".cpython-${version/./}-aarch64-linux-gnu.so"
     pip_for "$packages" $platform --no-deps "$work"/arm-wheel/*.whl
     # Through a script, so that Python can start more of itself.
     printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "$0.elf" "$@"\n' >"$work/arm/bin/emulated"
     chmod +x "$work/arm/bin/emulated"
-    ln -sf python3.11 "$work/arm/bin/emulated.elf"
+    ln -sf "python$version" "$work/arm/bin/emulated.elf"
     check arm "not (naive or blas or portable or float64 or test_cli or concurrency or interrupts or demo_trains or working_memory)" "$work/arm/bin/emulated"
 }
 
 macos() {
     apt_install llvm-19
     while read -r conda target platform; do
-        conda_install "$conda" --platform "$conda" --no-deps python=3.11
+        conda_install "$conda" --platform "$conda" --no-deps python="$version"
         pip_for "$work/$conda/packages" "$platform" numpy "$openblas"
-        PATH=/usr/lib/llvm-19/bin:$PATH cross_build "$conda" "$target" "$platform" .cpython-311-darwin.so
+        PATH=/usr/lib/llvm-19/bin:$PATH cross_build "$conda" "$target" "$platform" ".cpython-${version/./}-darwin.so"
         python -m zipfile -e "$work/$conda-wheel"/*.whl "$work/$conda-wheel"
         llvm-otool-19 -D "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib" | grep @rpath/libmlpfastownblas.dylib
         python tools/check_signature.py "$work/$conda-wheel/_mlpfast/lib/libmlpfastownblas.dylib"

@@ -8,8 +8,6 @@ An adapter has one or both of:
 Only `predict` and `Model.fit` are timed, so building and compiling belong outside them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The task's network as an ONNX model of fixed shapes, for the two runtimes that read one."""
 
-from __future__ import annotations
-
 import logging
 import os
 import tempfile

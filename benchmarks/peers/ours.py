@@ -1,7 +1,5 @@
 """mlpfast through its public calls. Each timed fit is a new network's first, with all its checks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -3,8 +3,6 @@
 The data is on the device before timing. The row order comes from NumPy, which shuffles faster than XLA.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """NumPy, in place wherever it can be. It is also the reference that every engine is checked against."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """ONNX Runtime with all graph optimizations, its default, and fixed shapes."""
 
-from __future__ import annotations
-
 from benchmarks.peers import Predict, Task
 from benchmarks.peers.onnx_graph import onnx_model
 

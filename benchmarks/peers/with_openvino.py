@@ -1,7 +1,5 @@
 """OpenVINO at the task's precision, tuned for latency, with fixed shapes and no copy of the data."""
 
-from __future__ import annotations
-
 import sys
 
 from benchmarks.peers import BFLOAT16, Predict, Task

@@ -3,8 +3,6 @@
 An epoch is one `partial_fit`, which unlike `fit` can be told of classes that the rows do not show.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

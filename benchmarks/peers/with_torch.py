@@ -1,7 +1,5 @@
 """PyTorch: functional layers, fused optimizers, no DataLoader, and denormals flushed to zero."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import nullcontext
 

@@ -1,7 +1,5 @@
 """Bar charts of speeds. Needs matplotlib: the `plot` extra."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

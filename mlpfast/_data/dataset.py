@@ -56,14 +56,14 @@ class Dataset:
             return self.outlier_weights if self.weights is None else self.weights
         return np.asarray(self.weights * self.outlier_weights)
 
-    def row_major(self, engine: Network) -> "Dataset":
+    def row_major(self, engine: Network) -> Dataset:
         x, y = (row_major(values, engine) for values in (self.x.values, self.targets.values))
         if x is self.x.values and y is self.targets.values:
             return self
         inputs = self.x if x is self.x.values else replace(self.x, values=x, matrix=dense_matrix(x))
         return replace(self, x=inputs, targets=replace(self.targets, values=y))
 
-    def normalized(self) -> "Dataset":
+    def normalized(self) -> Dataset:
         """With weights whose mean is 1."""
         return self if self.weights is None else replace(self, weights=with_mean_one(self.weights, self.rows))
 

@@ -3,13 +3,13 @@
 import reprlib
 from collections import Counter
 from collections.abc import Container, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .._checks import Array
 
-Columns: TypeAlias = tuple[str | int, ...]
+type Columns = tuple[str | int, ...]
 
 _frame_types: set[type] = set()
 

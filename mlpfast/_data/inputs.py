@@ -40,7 +40,7 @@ class Inputs:
     def is_mapped(self) -> bool:
         return _is_mapped(self.values)
 
-    def copy(self) -> "Inputs":
+    def copy(self) -> Inputs:
         values = self.values.copy()
         if self.is_sparse:
             matrix = _engine.InputMatrix.csr(values.data, values.indices, values.indptr, values.shape[1])
@@ -110,11 +110,11 @@ def real_array(name: str, values: Any) -> Array:
         raise TypeError(f"{name} must be an array of real numbers, got {came}")
     try:
         return array.astype(np.float64, order="C")
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         for place, value in np.ndenumerate(array):
             try:
                 np.float64(value).item()
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 raise TypeError(
                     f"{name} must hold real numbers, got {reprlib.repr(value)} at {list(place)}"
                 ) from None

@@ -30,7 +30,7 @@ class Summary:
     filled: Array  # the share of rows that are not zero
 
     @classmethod
-    def of(cls, x: Inputs, rows: Array | None, engine: Network) -> "Summary":
+    def of(cls, x: Inputs, rows: Array | None, engine: Network) -> Summary:
         with np.errstate(all="ignore"):
             low, high, mean, variance, nonzeros = (
                 _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
@@ -92,7 +92,7 @@ class Spreads:
     share: Array  # of the rows that are not at the centre
 
     @classmethod
-    def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> "Spreads":
+    def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> Spreads:
         """For some of the columns. A `centre` of NaN stands for the median."""
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
         sample, (spread, reach), centre = _sample(x, rows), np.zeros((2, len(columns))), centre.copy()

@@ -7,7 +7,7 @@ suffix of a float function.
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .._version import __version__
 from .exports import activation_numbers
 from .model_file import FilePath, write_atomically
 
-Steps: TypeAlias = Sequence[tuple[Op, dict[str, Array]]]
+type Steps = Sequence[tuple[Op, dict[str, Array]]]
 
 TYPES = {
     "float32": "float",

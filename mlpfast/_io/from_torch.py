@@ -179,7 +179,7 @@ def _evaluate(node: Any, values: dict[fx.Node, Any]) -> Any:
             if any(isinstance(value, Flow) for value in inputs):
                 try:
                     return _on_flows(node, args, kwargs)
-                except (TypeError, AttributeError):
+                except TypeError, AttributeError:
                     _unknown()  # a value of the network stands where only a constant can
             if node.target._schema.is_mutable:
                 raise ValueError("it changes a constant in place")
@@ -295,8 +295,8 @@ def _are_alike(first: list[Step], second: list[Step]) -> bool:
         one, other = pair = pairs.pop()
         if pair not in seen:
             seen.add(pair)
-            same = (one.kind, len(one.sources)) == (other.kind, len(other.sources))
-            if not (same and all(map(_are_equal, one.values, other.values))):
+            same = len({(node.kind, len(node.sources), len(node.values)) for node in pair}) == 1
+            if not (same and all(map(_are_equal, one.values, other.values, strict=True))):
                 return False
             pairs += zip(one.sources, other.sources, strict=True)
     return len(first) == len(second)

@@ -7,7 +7,7 @@ import os
 import reprlib
 import stat
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -17,8 +17,7 @@ from zlib_ng.zlib_ng import crc32  # zlib's checksum, several times faster
 from .._checks import Array, mismatch
 from .entries import StateError
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Loaded = TypeVar("Loaded")
+type FilePath = str | os.PathLike[str]
 
 FORMAT_VERSION = 2
 _METADATA_KEY = "mlpfast"
@@ -176,7 +175,9 @@ def read_model_file(path: FilePath, kind: str) -> tuple[int, dict[str, Any], dic
     return envelope["version"], envelope["header"], arrays
 
 
-def load_model_file(path: FilePath, kind: str, build: Callable[..., Loaded], *arguments: object) -> Loaded:
+def load_model_file[Loaded](
+    path: FilePath, kind: str, build: Callable[..., Loaded], *arguments: object
+) -> Loaded:
     """`build(version, header, arrays, *arguments)`, whose complaints about the state then name the file."""
     try:
         return build(*read_model_file(path, kind), *arguments)

@@ -60,27 +60,27 @@ class Gradients:
     def __repr__(self) -> str:
         return f"Gradients({', '.join(f'{kind}={group}' for kind, group in self._groups.items() if group)})"
 
-    def __add__(self, other: "Gradients | int") -> "Gradients":
+    def __add__(self, other: Gradients | int) -> Gradients:
         if not isinstance(other, Gradients):
             return self * 1 if other == 0 else NotImplemented  # `sum` starts from zero
         pairs = list(zip(self._groups.values(), other._groups.values(), strict=True))
         if any(list(map(np.shape, ours)) != list(map(np.shape, theirs)) for ours, theirs in pairs):
             raise ValueError("these gradients are of networks with different shapes")
-        return Gradients(*(list(map(np.add, ours, theirs)) for ours, theirs in pairs))
+        return Gradients(*(list(map(np.add, ours, theirs, strict=True)) for ours, theirs in pairs))
 
-    def __mul__(self, factor: float) -> "Gradients":
+    def __mul__(self, factor: float) -> Gradients:
         factor = finite("the factor", factor)
         scaled = Gradients(*([values * factor for values in group] for group in self._groups.values()))
         scaled.inputs = None if self.inputs is None else self.inputs * factor
         return scaled
 
-    def __truediv__(self, divisor: float) -> "Gradients":
+    def __truediv__(self, divisor: float) -> Gradients:
         return self * (1 / divisor)
 
-    def __neg__(self) -> "Gradients":
+    def __neg__(self) -> Gradients:
         return self * -1
 
-    def __sub__(self, other: "Gradients") -> "Gradients":
+    def __sub__(self, other: Gradients) -> Gradients:
         return self + -other
 
     __radd__, __rmul__, __array_ufunc__ = __add__, __mul__, None

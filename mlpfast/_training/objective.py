@@ -34,7 +34,7 @@ class Objective:
     divide_by_batch_weight: bool = False
 
     @classmethod
-    def checked(cls, model: Model, loss: object = None, smoothing: object = 0.0) -> "Objective":
+    def checked(cls, model: Model, loss: object = None, smoothing: object = 0.0) -> Objective:
         """The mean over rows and, but for softmax, over outputs."""
         output = model.architecture.output
         outputs = model.architecture.outputs

@@ -5,14 +5,14 @@ import contextlib
 import json
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import safetensors
 
 from mlpfast import MLP
 from mlpfast._checks import Array
 
-Subparsers: TypeAlias = "argparse._SubParsersAction[Any]"
+type Subparsers = argparse._SubParsersAction[Any]
 
 
 def add_command(subparsers: Subparsers, name: str, summary: str, details: str) -> argparse.ArgumentParser:

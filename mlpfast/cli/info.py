@@ -6,7 +6,7 @@ from typing import Any
 import mlpfast
 
 
-def register(subparsers: "argparse._SubParsersAction[Any]") -> None:
+def register(subparsers: argparse._SubParsersAction[Any]) -> None:
     summary = "show the CPU, kernels, BLAS and threads in use"
     subparsers.add_parser("info", help=summary, description=summary).set_defaults(run=run)
 

@@ -75,7 +75,7 @@ def confusion_matrix(net: MLP, X: Any, y: Any, *, ax: Axes | None = None) -> Axe
     counts = np.zeros((size, size), np.int64)
     np.add.at(counts, (true, log_proba.argmax(axis=1)), 1)
     diagonal = np.eye(size, dtype=bool)
-    worst = max(counts[~diagonal].max(), 1)
+    worst = int(counts[~diagonal].max(initial=1))
     side = min(3.2 + 0.24 * size, 10) + 0.05 * max(map(len, names))
     ax = draw.axes(ax, side + 0.7, side)
     ax.set_facecolor("0.88")

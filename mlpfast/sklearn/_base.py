@@ -134,7 +134,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _check_combination(self, X_val: Any, y_val: Any, incremental: bool) -> None:
         lbfgs = self.solver == "lbfgs"
-        if incremental and self.early_stopping and not lbfgs:
+        if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         if self.dropout and lbfgs:
             raise ValueError("dropout needs solver='adam' or 'sgd': lbfgs needs a loss without noise.")
@@ -299,3 +299,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             with contextlib.suppress(TypeError, ValueError):
                 network = Network.copied(self.coefs_, self.intercepts_, self._settings())
                 self._adopt(network).load_train_state(*saved[1:])
+
+
+def is_stochastic(estimator: BaseMLP) -> bool:
+    if estimator.solver == "lbfgs":
+        raise AttributeError(
+            "partial_fit is only available for stochastic optimizers. lbfgs is not stochastic."
+        )
+    return True

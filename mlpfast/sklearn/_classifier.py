@@ -16,15 +16,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from .._checks import Array
 from .._data import Dataset, Targets, class_weights, label_indices, row_weights
 from .._engine import LABELS, LOGITS, OUTPUTS
-from ._base import ADDED_CONSTRAINTS, BaseMLP
-
-
-def _is_stochastic(estimator: BaseMLP) -> bool:
-    if estimator.solver == "lbfgs":
-        raise AttributeError(
-            "partial_fit is only available for stochastic optimizers. lbfgs is not stochastic."
-        )
-    return True
+from ._base import ADDED_CONSTRAINTS, BaseMLP, is_stochastic
 
 
 def _indicators(y: Any) -> Array:
@@ -63,7 +55,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     _numeric_targets: ClassVar[bool] = False
     _sparse_labels = False
 
-    @available_if(_is_stochastic)  # type: ignore[untyped-decorator]
+    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """One epoch over these rows. The first call needs `classes`: every label of the whole stream."""
         if self.class_weight == "balanced":
@@ -97,7 +89,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             return self.classes_.take(chosen.ravel(), mode="clip")  # a fit may have seen one class alone
         if not self._sparse_labels:
             return chosen.astype(np.int64)
-        wants_array = get_config().get("sparse_interface") == "sparray"  # a key since scikit-learn 1.9
+        wants_array = get_config()["sparse_interface"] == "sparray"
         return (sparse.csr_array if wants_array else sparse.csr_matrix)(chosen, dtype=np.int64)
 
     def predict_proba(self, X: Any) -> Array:

@@ -53,7 +53,7 @@ class _Objective:
         return loss, gradient
 
 
-def _search(objective: _Objective, values: Array, estimator: "BaseMLP") -> tuple[Any, int, str | None]:
+def _search(objective: _Objective, values: Array, estimator: BaseMLP) -> tuple[Any, int, str | None]:
     """SciPy's last result, the iterations in all, and why it has not converged, if so.
 
     After an overflow, the steps can be so short that SciPy takes them for convergence. A restart tells.
@@ -78,7 +78,7 @@ def _search(objective: _Objective, values: Array, estimator: "BaseMLP") -> tuple
             return result, iterations, result.message if result.status else "The loss overflows nearby."
 
 
-def run_lbfgs(estimator: "BaseMLP", network: Network, data: Dataset) -> None:
+def run_lbfgs(estimator: BaseMLP, network: Network, data: Dataset) -> None:
     parameters, objective = network.model.engine.parameters, _Objective(network, data, estimator.alpha)
     kept = parameters[objective.places].astype(np.float64)
     try:

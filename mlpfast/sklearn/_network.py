@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import is_
-from typing import Any, TypeAlias
+from typing import Any
 
 import joblib
 import numpy as np
@@ -18,7 +18,7 @@ ACTIVATIONS = {"identity": "identity", "logistic": "sigmoid", "tanh": "tanh", "r
 OUTPUTS = {"softmax": "softmax", "logistic": "sigmoid", "identity": "identity", "exp": "exp"}
 
 # The estimator's activation, out_activation_, dropout and n_jobs.
-Settings: TypeAlias = tuple[str, str, float, int | None]
+type Settings = tuple[str, str, float, int | None]
 
 
 def _jobs(n_jobs: int | None) -> int | None:
@@ -69,8 +69,8 @@ class Network:
         coefs: Sequence[Any],
         intercepts: Sequence[Any],
         settings: Settings,
-        spare: "Network | None" = None,
-    ) -> "Network":
+        spare: Network | None = None,
+    ) -> Network:
         """A network with these values: `spare` if it is of the right kind, else a new one."""
         sizes, arrays = _read_layers(coefs, intercepts)
         dtype = np.dtype(np.float32 if all(values.dtype == np.float32 for values in arrays) else np.float64)
@@ -96,14 +96,16 @@ class Network:
     def holds(self, coefs: Sequence[Any], intercepts: Sequence[Any], settings: Settings) -> bool:
         given = [*coefs, *intercepts]
         return (
-            settings == self.settings and len(given) == len(self.arrays) and all(map(is_, given, self.arrays))
+            settings == self.settings
+            and len(given) == len(self.arrays)
+            and all(map(is_, given, self.arrays, strict=True))
         )
 
     def is_stale(self) -> bool:
         """Whether joblib now asks for other threads than this network was made with."""
         return self._jobs != _jobs(self.settings[-1])
 
-    def stand_in(self, coefs: Sequence[Any], intercepts: Sequence[Any], settings: Settings) -> "Network":
+    def stand_in(self, coefs: Sequence[Any], intercepts: Sequence[Any], settings: Settings) -> Network:
         self._stand_in = stand_in = Network.copied(coefs, intercepts, settings, self._stand_in)
         return stand_in
 

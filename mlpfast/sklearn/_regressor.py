@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import neural_network
 from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from .._checks import Array
 from .._data import Targets, real_array
 from .._engine import OUTPUTS
-from ._base import ADDED_CONSTRAINTS, BaseMLP
+from ._base import ADDED_CONSTRAINTS, BaseMLP, is_stochastic
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +35,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     )
     _numeric_targets: ClassVar[bool] = True
 
+    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch over these rows, on from the present weights and optimizer state."""
         return self._fit(X, y, sample_weight, None, None, incremental=True)

@@ -39,7 +39,7 @@ class Solver:
     overrides: dict[str, Any]  # where scikit-learn's optimizer differs from mlpfast's
 
     @classmethod
-    def start(cls, estimator: "BaseMLP", model: Model) -> "Solver":
+    def start(cls, estimator: BaseMLP, model: Model) -> Solver:
         """Also gives the model a fresh optimizer."""
         rate, momentum = float(estimator.learning_rate_init), float(estimator.momentum)
         model.train_state = replace(model.train_state, moments=(), optimizer_steps=0)
@@ -74,7 +74,7 @@ class Solver:
         return False, f"Setting learning rate to {self.learning_rate:f}"
 
 
-def _open_records(estimator: "BaseMLP") -> None:
+def _open_records(estimator: BaseMLP) -> None:
     """A warm start carries its records on, but may have come from another solver or stopping rule."""
     fitted = estimator.__dict__
     fitted.setdefault("loss_curve_", [])
@@ -89,7 +89,7 @@ def _open_records(estimator: "BaseMLP") -> None:
     estimator.n_iter_ = 0
 
 
-def _record_loss(estimator: "BaseMLP", loss: float, rows: int) -> None:
+def _record_loss(estimator: BaseMLP, loss: float, rows: int) -> None:
     estimator.n_iter_ += 1
     estimator.t_ += rows
     estimator.loss_ = loss
@@ -101,7 +101,7 @@ def _record_loss(estimator: "BaseMLP", loss: float, rows: int) -> None:
         estimator.best_loss_ = min(estimator.best_loss_, loss)
 
 
-def _record_score(estimator: "BaseMLP", score: float) -> None:
+def _record_score(estimator: BaseMLP, score: float) -> None:
     estimator.validation_scores_.append(score)
     if estimator.verbose:
         print(f"Validation score: {score:f}")
@@ -109,7 +109,7 @@ def _record_score(estimator: "BaseMLP", score: float) -> None:
     estimator.best_validation_score_ = max(estimator.best_validation_score_, score)
 
 
-def _count_epoch(estimator: "BaseMLP", improved: bool) -> None:
+def _count_epoch(estimator: BaseMLP, improved: bool) -> None:
     estimator._no_improvement_count = 0 if improved else estimator._no_improvement_count + 1
 
 
@@ -121,7 +121,7 @@ def _score(model: Model, validation: Dataset) -> float:
         return math.nan
 
 
-def _should_stop(estimator: "BaseMLP", model: Model, solver: Solver) -> bool:
+def _should_stop(estimator: BaseMLP, model: Model, solver: Solver) -> bool:
     if estimator._no_improvement_count <= estimator.n_iter_no_change:
         return False
     stop, action = solver.meet_plateau(model)
@@ -137,7 +137,7 @@ def _should_stop(estimator: "BaseMLP", model: Model, solver: Solver) -> bool:
 
 
 def run_stochastic(
-    estimator: "BaseMLP",
+    estimator: BaseMLP,
     model: Model,
     data: Dataset,
     validation: Dataset | None,

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -33,7 +33,7 @@ LEVEL_BITS = 20
 SOFT_LIMIT = 3.0
 HARD_LIMIT = 1e9
 
-Rows: TypeAlias = tuple[Array, Array | None]  # the values and the words, as `TableEncoding` takes them
+type Rows = tuple[Array, Array | None]  # the values and the words, as `TableEncoding` takes them
 
 
 def _soft_clip(z: Array) -> Array:
@@ -156,7 +156,7 @@ class TableEncoder:
 
     def read_record(self, record: Any) -> Rows:
         cells = record_cells(record, 0, self.names)
-        values = list(map(ColumnEncoder.value, self.columns, cells))
+        values = list(map(ColumnEncoder.value, self.columns, cells, strict=True))
         return np.array([values], np.float64), self._words([cells])
 
     def blocks(self, columns: list[Column], most_rows: int = CELLS_PER_BLOCK) -> Iterator[tuple[slice, Rows]]:

@@ -4,13 +4,12 @@ import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeAlias
 
 from ._dates import DateForm, date_form, looks_like_date
 from ._numbers import NumberForm, looks_like_number, may_have_point_thousands, number_form
 from ._texts import is_missing
 
-Form: TypeAlias = NumberForm | DateForm
+type Form = NumberForm | DateForm
 
 # A column with this many different texts, and this share of them like numbers or dates, is no category.
 SUSPECT_TEXTS, SUSPECT_SHARE = 20, 0.9

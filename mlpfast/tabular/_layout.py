@@ -51,7 +51,7 @@ def _categories(columns: list[ColumnEncoder], dense: int) -> Array:
     return _records("column words levels indicators dense sparse", "", rows)
 
 
-def layout(encoder: "TableEncoder") -> dict[str, Any]:
+def layout(encoder: TableEncoder) -> dict[str, Any]:
     """The fields of `mlp_table_encoding`, but for the arrays' lengths."""
     features, level_features = _features(encoder.columns, encoder.scalings)
     is_last = np.diff(encoder.run_starts, append=-1) != 0

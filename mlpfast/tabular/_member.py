@@ -3,7 +3,6 @@
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -32,7 +31,7 @@ CHECKPOINTS = (1 / 8, 1 / 4, 1 / 2, 0.95, 1)
 MOST_EMBEDDING_WEIGHTS, LEAST_EMBEDDING = 1 << 20, 8
 MOST_CHECKED_ROWS, MOST_CHECKED_OUTPUTS = 10_000, 1 << 18  # of one split, for choosing the blend
 
-Parameters: TypeAlias = list[Array]  # the weights, then the biases
+type Parameters = list[Array]  # the weights, then the biases
 
 
 @dataclass

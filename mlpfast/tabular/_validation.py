@@ -25,7 +25,7 @@ class Splits:
         return len(self.held)
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[Array, Array]], n_rows: int) -> "Splits":
+    def of(cls, pairs: Iterable[tuple[Array, Array]], n_rows: int) -> Splits:
         usable = [(trained, np.unique(held)) for trained, held in pairs if len(trained) and len(held)]
         if not usable:
             raise ValueError("folds gives no split that has both training rows and held-out rows")
@@ -37,7 +37,7 @@ class Splits:
         return cls([trained for trained, _ in usable], [held for _, held in usable], parts)
 
     @classmethod
-    def of_folds(cls, folds: Array) -> "Splits":
+    def of_folds(cls, folds: Array) -> Splits:
         """From each row's fold, or -1."""
         masks = (folds == fold for fold in range(folds.max() + 1))
         return cls.of(((np.flatnonzero((folds >= 0) & ~m), np.flatnonzero(m)) for m in masks), len(folds))

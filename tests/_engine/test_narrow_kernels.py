@@ -18,7 +18,7 @@ ISAS = mlpfast.info()["isas"]
 ROWS = [*range(1, 18), 23, 31, 33, 49, 97, 257]
 INPUTS = [*range(32, 41), 47, 63, 64, 65, 127, 129, 255, 257, 511, 513, 1025, 1027]
 OUTPUTS = [32, 33, 39, 41, 47, 48, 49, 56, 57, 63, 64, 65, 73, 81, 89, 97, 105, 113, 127, 128, 129, 257]
-EDGES = list(itertools.islice(zip(*map(itertools.cycle, (ROWS, INPUTS, OUTPUTS)), strict=False), 69))
+EDGES = list(itertools.islice(zip(*map(itertools.cycle, (ROWS, INPUTS, OUTPUTS)), strict=True), 69))
 # Threads share out the outputs of the first four, starting inside a panel, and the rows of the last.
 THREADED = [(1, 700, 600), (2, 900, 600), (7, 1100, 530), (13, 1300, 490), (40, 600, 450)]
 

@@ -47,4 +47,4 @@ def test_callers_compete_for_a_pool_that_falls_asleep():
             jobs = [prepare(*case) for case in cases]
             _engine.set_cores(cores)
             time.sleep(0.01)
-            assert all(map(same_bits, callers.map(lambda job: results(*job), jobs), expected))
+            assert all(map(same_bits, callers.map(lambda job: results(*job), jobs), expected, strict=True))

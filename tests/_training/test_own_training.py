@@ -220,7 +220,7 @@ def test_a_tape_that_keeps_its_tensors_changes_no_bit(seed):
         assert np.array_equal(tape.outputs, fresh.outputs)
         for inputs in (False, False, True)[:: -1 if seed % 2 else 1]:
             gradients = [gradient_arrays(each.backward(d_outputs, inputs)) for each in (tape, fresh)]
-            assert all(map(np.array_equal, *gradients))
+            assert all(map(np.array_equal, *gradients, strict=True))
         net.apply(tape.backward(d_outputs))
     X[3, 1] = np.nan
     with pytest.raises(ValueError, match="NaN at row 3"):

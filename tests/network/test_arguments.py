@@ -31,6 +31,12 @@ def names_of(function):
     return [name for name in inspect.signature(function).parameters if name != "self"]
 
 
+def test_every_method_has_a_signature_that_editors_can_read():
+    methods = dict(inspect.getmembers(mlpfast.MLP, inspect.isroutine))
+    signatures = {name: names_of(method) for name, method in methods.items() if name[0] != "_"}
+    assert signatures["save"][0] == "path"
+
+
 @pytest.mark.parametrize("name", names_of(mlpfast.MLP))
 def test_the_constructor(name):
     def use(value):

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_matrix
 from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -258,11 +257,6 @@ def test_lbfgs_does_not_take_the_short_steps_after_an_overflow_for_convergence(d
     with pytest.warns(ConvergenceWarning):
         model.fit((100 * rows).astype(dtype), counts)
     assert model.loss_ < 1e5  # SciPy first stops at 526,400
-
-
-def test_sparse_labels_need_no_setting_that_older_scikit_learns_lack(monkeypatch):
-    monkeypatch.setattr("mlpfast.sklearn._classifier.get_config", dict)
-    assert type(classifier().fit(X, csr_matrix(np.eye(3)[y])).predict(X)) is csr_matrix
 
 
 def test_n_jobs_of_none_follows_joblib(monkeypatch):

@@ -6,9 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from packaging.version import Version
 from scipy import sparse
 from sklearn import neural_network
 
@@ -46,8 +44,6 @@ SETTINGS = [
 
 def pair(task, **settings):
     name, y, own = TASKS[task]
-    if task == "binary" and settings.get("early_stopping") and Version(sklearn.__version__) < Version("1.9"):
-        y = y == "yes"  # its own early stopping fails on text labels
     settings = (
         {"hidden_layer_sizes": (12, 7), "batch_size": 32, "max_iter": 10, "random_state": 3} | own | settings
     )

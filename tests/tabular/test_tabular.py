@@ -10,9 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from packaging.version import Version
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss, r2_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -53,7 +51,7 @@ def messy(rows, seed=0):
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "repeated rows fall into other folds and batches"
     },
-    **{"xfail_strict": True} if Version(sklearn.__version__) >= Version("1.8") else {},
+    xfail_strict=True,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

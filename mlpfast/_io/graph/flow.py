@@ -35,14 +35,14 @@ class Step:
     float64), and erf, abs, log, power, product and above, which only mean something in a formula.
     """
 
-    def __init__(self, kind: str, node: str, width: int, sources: Sequence["Step"], *values: Any) -> None:
+    def __init__(self, kind: str, node: str, width: int, sources: Sequence[Step], *values: Any) -> None:
         self.kind, self.node, self.sources, self.values = kind, node, sources, values
         self.width = whole("its width", width, 1, MOST_UNITS)
         self.fork: Step = reduce(last_shared, sources) if sources else self
         self.depth: int = self.fork.depth + 1 if sources else 0
 
     @property
-    def narrow(self) -> "Step":
+    def narrow(self) -> Step:
         """The step before any widening, which changes no value."""
         step = self
         while step.kind == "widen":
@@ -71,7 +71,7 @@ class Flow:
     is_label: bool = False  # a class chosen from the step's values
 
     @classmethod
-    def input(cls, example: Sequence[int], rows: int = 1) -> "Flow":
+    def input(cls, example: Sequence[int], rows: int = 1) -> Flow:
         return cls(Step("input", "the input", math.prod(example), (), *example), rows, (rows, *example))
 
     @property
@@ -79,14 +79,14 @@ class Flow:
         return self.step.width
 
     def then(
-        self, kind: str, *values: Any, shape: Sequence[int] | None = None, others: Sequence["Flow"] = ()
-    ) -> "Flow":
+        self, kind: str, *values: Any, shape: Sequence[int] | None = None, others: Sequence[Flow] = ()
+    ) -> Flow:
         shape = self.shape if shape is None else tuple(shape)
         sources = [flow.step for flow in (self, *others)]
         step = Step(kind, self.node, math.prod(shape) // self.rows, sources, *values)
         return replace(self, step=step, shape=shape)
 
-    def reshaped(self, shape: list[int]) -> "Flow":
+    def reshaped(self, shape: list[int]) -> Flow:
         """One size may be -1."""
         total = math.prod(self.shape)
         if shape.count(-1) == 1 and 0 not in shape:
@@ -125,11 +125,11 @@ class Flow:
             raise ValueError(f"its constant of shape {constant.shape} is not the same for every example")
         return np.broadcast_to(constant.astype(np.float64), self.example)
 
-    def affine(self, offset: Any = 0.0, scale: Any = 1.0, shift: Any = 0.0) -> "Flow":
+    def affine(self, offset: Any = 0.0, scale: Any = 1.0, shift: Any = 0.0) -> Flow:
         """`(x - offset) * scale + shift`."""
         return self.then("affine", *map(self.by_column, (offset, scale, shift)))
 
-    def linear(self, weights: Any, biases: Any = None) -> "Flow":
+    def linear(self, weights: Any, biases: Any = None) -> Flow:
         """`weights` has shape (outputs, inputs)."""
         self.require_examples_along(-1)
         if weights.dtype not in (np.float32, np.float64):
@@ -139,27 +139,27 @@ class Flow:
         z = self.then("linear", weights, shape=(*self.shape[:-1], len(weights)))
         return z if biases is None else z.affine(shift=biases)
 
-    def activate(self, activation: Activation) -> "Flow":
+    def activate(self, activation: Activation) -> Flow:
         """A hidden activation, or "softmax" or "exp" at the very end."""
         return self if activation == "identity" else self.then("activate", activation)
 
-    def softmax(self, axis: int) -> "Flow":
+    def softmax(self, axis: int) -> Flow:
         self.require_examples_along(axis)
         return self.activate("softmax")
 
-    def batch_norm(self, gain: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> "Flow":
+    def batch_norm(self, gain: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> Flow:
         gain, bias, mean, variance = (
             self.by_column(np.reshape(part, (-1, *[1] * (len(self.shape) - 2))))
             for part in (gain, bias, mean, variance)
         )
         return self.affine(mean, gain / np.sqrt(variance + epsilon), bias)
 
-    def layer_norm(self, axis: int, gain: Any, bias: Any, epsilon: float) -> "Flow":
+    def layer_norm(self, axis: int, gain: Any, bias: Any, epsilon: float) -> Flow:
         """Over the axes from `axis` on."""
         self.reshaped([*self.shape[:axis], -1]).require_examples_along(-1)
         return self.then("norm", epsilon).affine(scale=gain, shift=bias)
 
-    def mean(self, axes: Sequence[int] | None, keepdims: bool) -> "Flow":
+    def mean(self, axes: Sequence[int] | None, keepdims: bool) -> Flow:
         if not axes or len(axes) > 1:
             raise ValueError("it must average along one axis, that of each example's values")
         self.require_examples_along(axes[0])
@@ -169,7 +169,7 @@ class Flow:
             del shape[axes[0]]
         return self.then("mean", shape=shape)
 
-    def pick(self, axis: int, index: Any) -> "Flow":
+    def pick(self, axis: int, index: Any) -> Flow:
         """`index` is a slice, a number or an array of numbers."""
         axis = range(len(self.shape))[axis]
         if axis == 0 and self.rows > 1:
@@ -180,11 +180,11 @@ class Flow:
         shape = columns.shape if self.rows == 1 else (self.rows, *columns.shape[1:])
         return self.then("pick", columns.ravel(), shape=shape)
 
-    def split(self, axis: int, sizes: Sequence[int]) -> list["Flow"]:
+    def split(self, axis: int, sizes: Sequence[int]) -> list[Flow]:
         ends = np.cumsum(sizes)
         return [self.pick(axis, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
 
-    def combined(self, kind: str, other: "Flow") -> "Flow":
+    def combined(self, kind: str, other: Flow) -> Flow:
         """Column by column. Either value may be one number an example."""
         wide, narrow = sorted((self, other), key=lambda flow: -flow.width)
         spreads = narrow.width == 1 and len(narrow.shape) == len(wide.shape)
@@ -193,7 +193,7 @@ class Flow:
         return self.then(kind, shape=wide.shape, others=[other])
 
     @staticmethod
-    def subtract(first: Any, second: Any) -> "Flow":
+    def subtract(first: Any, second: Any) -> Flow:
         if not isinstance(second, Flow):
             return Flow.affine(first, offset=second)
         if not isinstance(first, Flow):
@@ -201,7 +201,7 @@ class Flow:
         return first.combined("add", second.affine(scale=-1.0))
 
     @staticmethod
-    def join(parts: Sequence[Any], axis: int) -> "Flow":
+    def join(parts: Sequence[Any], axis: int) -> Flow:
         if not all(isinstance(part, Flow) for part in parts):
             raise ValueError("it joins a constant to the network's values")
         first: Flow = parts[0]

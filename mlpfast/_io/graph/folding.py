@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class Affine:
     scale: Array
     shift: Array
 
-    def of(self, columns: Array) -> "Affine":
+    def of(self, columns: Array) -> Affine:
         return Affine(self.offset[columns], self.scale[columns], self.shift[columns])
 
     @property
@@ -32,7 +31,7 @@ class Affine:
     def __call__(self, x: Array | float) -> Array:
         return np.asarray((x - self.offset) * self.scale + self.shift)
 
-    def then(self, other: "Affine") -> "Affine":
+    def then(self, other: Affine) -> Affine:
         return Affine(self.offset, self.scale * other.scale, other(self.shift))
 
 
@@ -55,7 +54,7 @@ class Pick:
         return spread
 
 
-Part: TypeAlias = Layer | Affine | Pick
+type Part = Layer | Affine | Pick
 
 
 def dense(weight: Array, bias: Array | None = None) -> Dense:

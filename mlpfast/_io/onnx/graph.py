@@ -1,7 +1,7 @@
 """Building and saving a graph of standard ONNX operators."""
 
 import json
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _OPERATORS = {
 }
 
 
-Port: TypeAlias = tuple[str, Any, list[Any]]  # its name, type and shape
+type Port = tuple[str, Any, list[Any]]  # its name, type and shape
 
 
 def require_room(size: int) -> None:

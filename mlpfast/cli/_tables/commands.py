@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from . import formats, scores, writer
 from .reader import Block, TableFile, listed
 from .target import Target
 
-Model: TypeAlias = TabularClassifier | TabularRegressor
+type Model = TabularClassifier | TabularRegressor
 
 
 def _load(path: Path) -> Model:

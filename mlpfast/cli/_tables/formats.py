@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import clevercsv
 import pyarrow as pa
@@ -20,7 +20,7 @@ SEPARATORS = ",;\t|"
 SAMPLE_CHARACTERS = 2**15
 MOST_WORKBOOK_BYTES = 2**31
 
-Row: TypeAlias = tuple[int, Sequence[Any]]  # its number in the file, and its cells
+type Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
 
 
 @dataclass(frozen=True)
