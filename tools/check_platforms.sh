@@ -84,6 +84,8 @@ windows() {
     echo 'int SystemFunction036(void *, unsigned);
           __declspec(dllexport) int ProcessPrng(void *to, long long n) { return SystemFunction036(to, n) & 1; }' >"$work/prng.c"
     python -m ziglang cc -target x86_64-windows-gnu -shared "$work/prng.c" -ladvapi32 -o "$work/windows/bcryptprimitives.dll"
+    # Python's own library does without two more.
+    echo 'import sys, _winapi; sys.modules["_wmi"] = None; del _winapi.CopyFile2' >"$work/windows/Lib/sitecustomize.py"
     local wine
     wine=$(dpkg -L wine64 | grep '/wine/wine64$')
     "$wine" winecfg -v win10
@@ -129,7 +131,7 @@ free-threaded() {
     "$python" -m pytest -q tests/_engine/test_{pool,concurrency}.py
 }
 
-export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b"
+export WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=;ucrtbase=n,b"
 read -ra systems <<<"${*:-linux windows arm}"
 declare -A jobs
 for system in "${systems[@]}"; do
