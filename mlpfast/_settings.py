@@ -176,9 +176,9 @@ class Quantile:
         check_fields(self, q=_quantiles)
 
 
-Optimizer = SGD | Adam  # no `type` statement, so that isinstance takes it
+Optimizer = SGD | Adam  # plain unions, which isinstance takes
+Activation = str | LeakyReLU | ELU | Clip
 type Schedule = Cosine | Step | Callable[[float], float]
-type Activation = str | LeakyReLU | ELU | Clip
 type LossFunction = Callable[[Array, Array], tuple[Any, Any]]
 type Loss = str | Huber | Quantile | LossFunction
 

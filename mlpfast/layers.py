@@ -95,7 +95,7 @@ class Concat(_Branch):
     """`[f(x), x]` side by side, where `f` is the layers in order."""
 
 
-type Layer = Dense | LayerNorm | Dropout | Scale | Residual | Concat | Activation
+Layer = Dense | LayerNorm | Dropout | Scale | Residual | Concat | Activation
 
 
 def flattened(layers: Iterable[Layer]) -> Iterator[Layer]:

@@ -9,7 +9,6 @@ from .scaling import (
     EVIDENCE,
     EXTREME,
     OUTGROWN,
-    SMALL,
     Drift,
     Scaling,
     column_peaks,

@@ -47,7 +47,8 @@ class Drift:
     # How many values in a row have outgrown the scaling. Below 0 the column has yet to show its size: there
     # have been -1 - evidence faint values beside its centre.
     evidence: Array
-    centre: Array  # in that case; else 0
+    # In that case, its centre. Otherwise 0, or where it had moved to when it was last widened.
+    centre: Array
 
     @cached_property
     def is_pending(self) -> bool:
@@ -166,7 +167,10 @@ def later_scaling(
         changes = np.where(new, ~(settled | unproven), outgrown & (values >= needed)) & (s.peak > 0)
         offset[some[changes]], scale[some[changes]] = (part[changes] for part in _standardizing(s))
         found = _drift(s, values, ~new | settled | changes)
-        evidence[some], centre[some] = np.where(outgrown & ~changes, values, found.evidence), found.centre
+        evidence[some] = np.where(outgrown & ~changes, values, found.evidence)
+        has_moved = summary.variance < (SMALL * (summary.mean - offset)) ** 2
+        moved_to = np.where(changes, (summary.mean * has_moved)[some], centre[some])
+        centre[some] = np.where(new, found.centre, moved_to)
         scaling = Scaling(offset, scale) if changes.any() else scaling
     return scaling, Drift(evidence, centre)
 

@@ -37,24 +37,17 @@ def _change(old: Scaling | None, new: Scaling) -> tuple[Array, Array]:
     return scale / new.scale, (new.offset - offset) * scale
 
 
-def _restart_creeping_columns(model: Model, old: Scaling | None, new: Scaling, rows: _data.Summary) -> None:
-    """A column that has crept past its limit in a narrow band, as a clock does, has acted as a bias. Its
-    weights are untrained, and each widening would multiply them, so their part moves to the biases."""
-    factor, shift = _change(old, new)
-    is_narrow = rows.variance < (_data.SMALL * (rows.mean - new.offset)) ** 2
-    creeps = is_narrow & (factor > 1) & (factor < 1.5 * _data.OUTGROWN)
-    present = (rows.mean - new.offset) * new.scale * factor + shift
-    model.biases[0] += model.weights[0][:, creeps] @ present[creeps]
-    model.weights[0][:, creeps] = 0
-
-
-def _follow_inputs(model: Model, old: Scaling | None, new: Scaling, was_trained: Array) -> None:
+def _follow_inputs(model: Model, old: Scaling | None, new: Scaling, before: _data.Drift) -> None:
     """The first layer keeps its function, but for columns that are new or far beyond what it has seen."""
     factor, shift = _change(old, new)
     weights = model.weights[0]
     norms = np.linalg.norm(weights, axis=0)
     kept = np.minimum(1, 2 * norms.max() / np.maximum(norms * factor, 1e-30))
+    was_trained = before.evidence >= 0
     kept[was_trained & (factor <= FAR)] = 1
+    # A clock outgrows one scaling after another, and each would multiply weights that nothing has trained.
+    moves_again = was_trained & (before.centre != 0) & (factor > 1)
+    kept[moves_again & (norms > 2 * norms[~moves_again].max(initial=0))] = 0
     # What a column's weights would make of a far shift is as untrained as they are.
     model.biases[0] += weights @ np.where(abs(shift) <= _data.OUTGROWN, shift * kept, 0)
     weights *= np.where(factor < 1, 1, factor * kept)  # only an untrained column is ever magnified
@@ -78,12 +71,11 @@ def _scale_inputs(model: Model, schema: Schema, data: Dataset, rows: Array | Non
         return schema
     summary = _data.Summary.of(x, rows, engine)
     if drift:
-        can_follow, was_trained = model.architecture.starts_dense, drift.evidence >= 0
+        can_follow, before = model.architecture.starts_dense, drift
         limit = _data.OUTGROWN if can_follow else FAR
         new, drift = _data.later_scaling(x, rows, summary, old, drift, limit, evidence)
         if new and new is not old and can_follow:
-            _restart_creeping_columns(model, old, new, summary)
-            _follow_inputs(model, old, new, was_trained)
+            _follow_inputs(model, old, new, before)
     else:
         new, drift = _data.first_scaling(x, rows, summary, model.standardize is True)
     if _data.column_peaks(summary, new).max() > _data.EXTREME:

@@ -12,7 +12,7 @@ import safetensors
 from mlpfast import MLP
 from mlpfast._checks import Array
 
-type Subparsers = argparse._SubParsersAction[Any]
+type Subparsers = "argparse._SubParsersAction[Any]"
 
 
 def add_command(subparsers: Subparsers, name: str, summary: str, details: str) -> argparse.ArgumentParser:

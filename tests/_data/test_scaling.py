@@ -170,6 +170,18 @@ def test_a_clock_in_small_chunks_does_not_drown_the_other_columns(seed):
     assert net.score(inputs[11_000:], targets[11_000:]) > 0.9
 
 
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_a_column_that_counts_keeps_its_weights_as_it_drifts(chunk):
+    inputs = np.random.default_rng(0).normal(size=(10_000, 3))
+    inputs[4000:, 0] += np.linspace(0, 15, 6000)
+    targets, net = inputs @ [2, 1, -1], mlpfast.MLP([3, 32, 1], output="identity", seed=0)
+    net.fit(inputs[:4000], targets[:4000])
+    for first in range(4000, 10_000, chunk):
+        net.partial_fit(inputs[first : first + chunk], targets[first : first + chunk])
+    assert net.input_scaling.scale[0] < 0.2
+    assert net.score(inputs[:4000], targets[:4000]) > 0.95
+
+
 def test_widening_keeps_what_the_network_has_learnt():
     net = regressor().fit(100 * X, 100 * X[:, 0])
     before, scalings = net.predict(100 * X), (net.input_scaling, net.target_scaling)
