@@ -27,7 +27,7 @@ def guarded(array, at_end):
         else:
             assert ctypes.CDLL(None).mprotect(place, ctypes.c_size_t(PAGE), 0) == 0
     start = PAGE + (room - array.nbytes) * at_end
-    copy = np.ndarray(array.shape, array.dtype, memory, start, order="F" if np.isfortran(array) else "C")
+    copy = np.ndarray(array.shape, array.dtype, memory, start, order="F" if array.flags.fnc else "C")
     copy[...] = array
     return copy
 
