@@ -110,7 +110,7 @@ arm() {
 macos() {
     apt_install llvm-19
     while read -r conda target platform; do
-        conda_install "$conda" --platform "$conda" --no-deps python="$version"
+        CONDA_OVERRIDE_OSX=11.0 conda_install "$conda" --platform "$conda" --no-deps python="$version"
         pip_for "$work/$conda/packages" "$platform" numpy "$openblas"
         PATH=/usr/lib/llvm-19/bin:$PATH cross_build "$conda" "$target" "$platform" ".cpython-${version/./}-darwin.so"
         python -m zipfile -e "$work/$conda-wheel"/*.whl "$work/$conda-wheel"
