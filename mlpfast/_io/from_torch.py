@@ -295,7 +295,8 @@ def _are_alike(first: list[Step], second: list[Step]) -> bool:
         one, other = pair = pairs.pop()
         if pair not in seen:
             seen.add(pair)
-            same = len({(node.kind, len(node.sources), len(node.values)) for node in pair}) == 1
+            same = (one.kind, len(one.sources)) == (other.kind, len(other.sources))
+            same = same and len(one.values) == len(other.values)
             if not (same and all(map(_are_equal, one.values, other.values, strict=True))):
                 return False
             pairs += zip(one.sources, other.sources, strict=True)

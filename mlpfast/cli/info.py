@@ -1,12 +1,13 @@
 """``mlpfast info``: what the engine found on this machine."""
 
 import argparse
-from typing import Any
 
 import mlpfast
 
+from ._common import Subparsers
 
-def register(subparsers: argparse._SubParsersAction[Any]) -> None:
+
+def register(subparsers: Subparsers) -> None:
     summary = "show the CPU, kernels, BLAS and threads in use"
     subparsers.add_parser("info", help=summary, description=summary).set_defaults(run=run)
 
