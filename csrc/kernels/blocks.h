@@ -3,11 +3,17 @@
 #include "tiles.h"
 #include "zeros.h"
 
-enum { SPARSE_DEPTH = 64 };
+enum { SPARSE_DEPTH = 64, FAR_WORDS = 1 << 20 /* a B so large misses the L2 cache and the TLB */ };
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
  * [from, from + s->depth), which it may put in `room`. */
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
+
+/* Has the dense tiles prefetch what lies below a stored block of B, which has `left` more rows. */
+INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
+    s->next_depth = (ptrdiff_t)p->k * p->n >= FAR_WORDS ? mlp_min(s->depth, left) : 0;
+    s->next_b = window(block, s->next_depth ? s->depth : 0, 0);
+}
 
 /* Compares measured cycles for one row against one block of B. */
 static bool skipping_pays(const mlp_gemm *p) {
@@ -38,6 +44,9 @@ INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     return DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p)) ? 256 : 128;
 }
 
+/* Packed weights may end in a panel whose sparse tiles would only wait on their sums. */
+INLINE bool is_too_narrow_to_skip(const panel *s) { return s->columns <= 2 * LANES && s->rows >= 4; }
+
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
@@ -64,7 +73,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             load_b(s, p, from, room);
-            multiply_panel(s, sparse);
+            multiply_panel(s, sparse && !is_too_narrow_to_skip(s));
         }
         const mlp_block sums = {{s->carried, PANEL}, s->row, s->column, s->rows, s->columns, 1, 0};
         if (waits_for_panel(s->epilogue)) s->apply_epilogue(s->epilogue, &sums);

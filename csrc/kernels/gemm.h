@@ -26,6 +26,7 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
     else if (copying_b_pays(s, p))
         for (int step = 0, depth = s->depth; step < depth; step++)
             for (int j = 0; j < copy.stride; j += LANES) vstore(at(copy, step, j), vload(at(block, step, j)));
+    if (!p->b_transposed) prefetch_next_block(s, p, block, p->k - from - s->depth);
     s->b = p->b_transposed || copying_b_pays(s, p) ? copy : block;
 }
 

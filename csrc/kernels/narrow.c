@@ -26,11 +26,16 @@ INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
     real *const start = (real *)p->packed->words + column % PANEL / (1 + HALF_WORDS) +
                         ((ptrdiff_t)(column / PANEL) * mlp_ceil_div(p->k, GROUP) + from) * PACKED_ROW;
     s->b = (mlp_matrix){start, PACKED_ROW};
+    prefetch_next_block(s, p, s->b, mlp_ceil_div(p->k, GROUP) - from - s->depth);
     if (!HALF_WORDS || s->b_has_half_words) return;
     const ptrdiff_t width = whole_vectors(s->columns);
-    for (int step = 0, depth = s->depth; step < depth; step++)
-        for (int j = 0; j < width; j += LANES)
-            vstore(room + step * width + j, (vec)vload_half_words(start + step * PACKED_ROW + j / 2));
+    for (ptrdiff_t step = 0, depth = s->depth; step < depth; step++) {
+        const real *row = start + step * PACKED_ROW;
+        prefetch_vectors(row + STEPS_AHEAD * PACKED_ROW, PACKED_ROW / LANES, false);
+        UNROLL
+        for (int j = 0; j < PANEL; j += LANES)
+            if (j < width) vstore(room + step * width + j, (vec)vload_half_words(row + j / 2));
+    }
     s->b = (mlp_matrix){room, width};
 }
 

@@ -16,6 +16,7 @@ enum {
     MOST_PREFETCHES = 16,   /* at once; more would stall the core until the first ones arrive */
     STEPS_AHEAD =
         12, /* the first dense tile meets B cold, in rows too far apart for the CPU's own prefetcher */
+    STEPS_PER_PREFETCH = 8, /* of a row of B's next block; a burst of them would stall on the TLB */
     MOST_SUMS = REGISTERS == 32 ? 24 : 12,
     PANEL = SPARSE_VECTORS * LANES, /* row stride of packed B and of carried sums */
 };
@@ -36,6 +37,8 @@ typedef struct {
     ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */
     mlp_matrix b;
     bool b_has_half_words;
+    mlp_matrix next_b; /* the block after this one, where it is stored */
+    int next_depth;    /* how many of its rows to prefetch */
     sum_scales scales;
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
@@ -54,9 +57,10 @@ INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
     }
 }
 
-INLINE void prefetch_vectors(const real *start, const int vectors) {
+INLINE void prefetch_vectors(const real *start, const int vectors, const bool to_l2) {
     UNROLL
-    for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS) __builtin_prefetch(start + j);
+    for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS)
+        to_l2 ? __builtin_prefetch(start + j, 0, 2) : __builtin_prefetch(start + j);
 }
 
 INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
@@ -149,6 +153,9 @@ INLINE void multiply_step(wvec *c, const int rows, const int vectors, const bool
 INLINE int dense_tiles(const int rows, const int vectors, const bool half_words, const panel *s, int i,
                        int end) {
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
+    const bool is_full = rows * vectors >= MOST_SUMS / 2;
+    const real *next = s->next_b.data;
+    int next_left = is_full && !half_words && i == 0 ? s->next_depth : 0;
     for (; i + rows <= end; i += rows) {
         prefetch_queued(s->prefetch,
                         mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
@@ -156,9 +163,16 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;
         int left = s->depth;
-        const bool prefetches_b = i == 0 && rows * vectors >= MOST_SUMS / 2;
+        const bool prefetches_b = i == 0 && is_full;
         for (; prefetches_b && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
-            prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors);
+            prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors, false);
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        }
+        for (; next_left > 0 && left > 0; left--, a += a_step, b += b_step) {
+            if (left % STEPS_PER_PREFETCH == 0) {
+                prefetch_vectors(next, vectors, true);
+                next += s->next_b.stride, next_left--;
+            }
             multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
         for (; left > 0; left--, a += a_step, b += b_step)
