@@ -99,7 +99,8 @@ static void sparse_step(const mlp_epilogue *sink, const mlp_op *op, mlp_sparse_g
                 for (int n = 0; n < copied; n++) own[k][n] = arrays[k][start + n * step];
             }
             const vec w = vload(own[0]), gradient = vload(at(g->rows, i, j));
-            vstore(own[0], used == 3 ? adam_step(own[1], own[2], &constants, w, gradient)
+            vstore(own[0], used == 3 ? end_adam_step(&constants,
+                                                     begin_adam_step(own[1], own[2], &constants, w, gradient))
                                      : sgd_step(NULL, &constants, w, gradient));
             for (int k = 0; k < used; k++)
                 for (int n = 0; n < copied; n++) arrays[k][start + n * step] = own[k][n];

@@ -35,8 +35,14 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
         UNROLL
         for (int t = 0; t < sums; t += group) vstore(totals + t, vfold(c + t, group, false));
         UNROLL
-        for (int r = 0; r < rows; r++)
-            memcpy(at(block->values, i + r, j), totals + r * columns, columns * sizeof(real));
+        for (int r = 0; r < rows; r++) {
+            real *out = at(block->values, i + r, j);
+            /* GCC would copy a whole vector in pieces, and the epilogue's load of it would stall. */
+            if (columns == LANES)
+                vstore(out, vload(totals + r * columns));
+            else
+                memcpy(out, totals + r * columns, columns * sizeof(real));
+        }
     }
 }
 

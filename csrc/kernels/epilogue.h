@@ -4,7 +4,7 @@
 #include "updates.h"
 
 /* Lanes past the last column read as zero: not every producer of a block writes them, or has them. */
-INLINE vec block_sum(const mlp_block *block, int i, int j) {
+INLINE vec block_sum(const mlp_block *block, ptrdiff_t i, int j) {
     const real *values = at(block->values, i, j);
     const int count = block->columns - j;
     vec sum = vload_upto(values, count);
@@ -12,13 +12,50 @@ INLINE vec block_sum(const mlp_block *block, int i, int j) {
     return sum;
 }
 
-INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
-    const mlp_matrix out = e->out, extras = extras_of(kind, e);
+enum { MOST_FACTORS = 4 };
+
+/* In a shallow GEMM the block's copies are the rows of B, and row i of each counts A(i, copy) times. */
+typedef struct {
+    bool given, all_zero;
+    vec of_copy[MOST_FACTORS];
+} row_factors;
+
+INLINE row_factors factors_of(const mlp_block *block, const mlp_matrix *a_transposed, ptrdiff_t i) {
+    row_factors f = {.given = a_transposed != NULL, .all_zero = true};
+    for (int copy = 0; f.given && copy < block->copies; copy++) {
+        const real factor = *at(*a_transposed, copy, i);
+        f.of_copy[copy] = vsplat(factor);
+        f.all_zero &= factor == 0;
+    }
+    return f;
+}
+
+INLINE vec weighted_sum(const mlp_block *block, const row_factors *f, ptrdiff_t i, int j) {
+    if (!f->given) return block_sum(block, i, j);
+    vec sum = vzero();
+    for (int copy = 0; copy < block->copies; copy++)
+        sum = vfma(f->of_copy[copy], vload(at(block->values, i, j) + copy * block->gap), sum);
+    return sum;
+}
+
+INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b,
+                                  const mlp_matrix *a_transposed, const bool skips_zeros) {
+    const mlp_matrix out = window(e->out, b.row, b.column),
+                     extras = window(extras_of(kind, e), b.row, b.column);
     const vec minus_rate = minus_rate_of(kind, e);
-    for (int i = 0; i < b.rows; i++)
-        for (int j = 0; j < b.columns; j += LANES)
-            simple_epilogue(kind, at(out, b.row + i, b.column + j), at(extras, b.row + i, b.column + j),
-                            minus_rate, block_sum(&b, i, j));
+    for (ptrdiff_t i = 0; i < b.rows; i++) {
+        const row_factors f = factors_of(&b, a_transposed, i);
+        if (skips_zeros && f.all_zero) continue;
+        int j = 0;
+        for (; f.given && b.columns - j > 3 * LANES; j += 4 * LANES) {
+            UNROLL
+            for (int v = j; v < j + 4 * LANES; v += LANES)
+                simple_epilogue(kind, at(out, i, v), at(extras, i, v), minus_rate,
+                                weighted_sum(&b, &f, i, v));
+        }
+        for (; j < b.columns; j += LANES)
+            simple_epilogue(kind, at(out, i, j), at(extras, i, j), minus_rate, weighted_sum(&b, &f, i, j));
+    }
 }
 
 INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *epilogue, const mlp_block b) {
@@ -45,37 +82,74 @@ INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *
 
 enum { UPDATE_ROWS_AHEAD = 6 }; /* a panel's rows are too short for the CPU's own prefetcher */
 
-INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b) {
-    const update_constants r = constants_of(e->update);
-    real *const parameters = e->out.data, *const first = e->first, *const second = e->second;
-    const ptrdiff_t stride = e->out.stride;
-    vec squares = vzero();
-    for (int i = 0; i < b.rows; i++)
-        for (int j = 0; j < b.columns; j += LANES) {
-            const ptrdiff_t place = (b.row + i) * stride + b.column + j;
-            if (kind == MLP_ADAM_STEP && i + UPDATE_ROWS_AHEAD < b.rows) {
-                __builtin_prefetch(parameters + place + UPDATE_ROWS_AHEAD * stride);
-                __builtin_prefetch(first + place + UPDATE_ROWS_AHEAD * stride);
-                __builtin_prefetch(second + place + UPDATE_ROWS_AHEAD * stride);
-            }
-            const vec w = vload(parameters + place), gradient = block_sum(&b, i, j);
-            squares = vfma(w, w, squares);
-            vstore(parameters + place, kind == MLP_ADAM_STEP
-                                           ? adam_step(first + place, second + place, &r, w, gradient)
-                                           : sgd_step(first ? first + place : NULL, &r, w, gradient));
-        }
-    if (e->squares) *e->squares += vsum(squares);
+typedef struct {
+    update_constants rule;
+    real *parameters, *first, *second; /* at the block's start */
+    ptrdiff_t stride;
+    vec squares;
+} block_update;
+
+/* One or two vectors from (i, j) on. With two, the divider has work while a square root is on its way. */
+INLINE void update_vectors(const mlp_epilogue_kind kind, block_update *u, const mlp_block *b,
+                           const row_factors *f, ptrdiff_t i, int j, const int count) {
+    const ptrdiff_t start = i * u->stride + j, ahead = start + UPDATE_ROWS_AHEAD * u->stride;
+    adam_terms terms[2];
+    if (kind == MLP_ADAM_STEP && !f->given && i + UPDATE_ROWS_AHEAD < b->rows) {
+        __builtin_prefetch(u->parameters + ahead), __builtin_prefetch(u->first + ahead);
+        __builtin_prefetch(u->second + ahead);
+    }
+    UNROLL
+    for (int v = 0; v < count; v++) {
+        const ptrdiff_t place = start + v * LANES;
+        const vec w = vload(u->parameters + place), gradient = weighted_sum(b, f, i, j + v * LANES);
+        u->squares = vfma(w, w, u->squares);
+        if (kind == MLP_ADAM_STEP)
+            terms[v] = begin_adam_step(u->first + place, u->second + place, &u->rule, w, gradient);
+        else
+            vstore(u->parameters + place,
+                   sgd_step(u->first ? u->first + place : NULL, &u->rule, w, gradient));
+    }
+    UNROLL
+    for (int v = 0; v < count; v++)
+        if (kind == MLP_ADAM_STEP)
+            vstore(u->parameters + start + v * LANES, end_adam_step(&u->rule, terms[v]));
+}
+
+INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b,
+                         const mlp_matrix *a_transposed) {
+    const ptrdiff_t start = b.row * e->out.stride + b.column;
+    block_update u = {constants_of(e->update),
+                      (real *)e->out.data + start,
+                      e->first ? (real *)e->first + start : NULL,
+                      e->second ? (real *)e->second + start : NULL,
+                      e->out.stride,
+                      vzero()};
+    for (ptrdiff_t i = 0; i < b.rows; i++) {
+        const row_factors f = factors_of(&b, a_transposed, i);
+        int j = 0;
+        for (; b.columns - j >= 2 * LANES; j += 2 * LANES) update_vectors(kind, &u, &b, &f, i, j, 2);
+        for (; j < b.columns; j += LANES) update_vectors(kind, &u, &b, &f, i, j, 1);
+    }
+    if (e->squares) *e->squares += vsum(u.squares);
+}
+
+INLINE mlp_block with_copies(mlp_block block, const int copies) {
+    block.copies = copies;
+    return block;
 }
 
 /* The switches stand outside the loops, so that each loop is compiled for one case. */
 NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
     switch (e->kind) {
 #define CASE(kind)                                                                                           \
-    case kind: simple_epilogue_block(kind, e, *block); break;
+    case kind: simple_epilogue_block(kind, e, *block, NULL, false); break;
         SIMPLE_KINDS(CASE)
 #undef CASE
-    case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block); break;
-    case MLP_ADAM_STEP: update_block(MLP_ADAM_STEP, e, *block); break;
+    case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block, NULL); break;
+    case MLP_ADAM_STEP:
+        block->copies == 1 ? update_block(MLP_ADAM_STEP, e, with_copies(*block, 1), NULL)
+                           : update_block(MLP_ADAM_STEP, e, *block, NULL);
+        break;
     case MLP_ACTIVATE:
         switch (e->op->activation) {
 #define CASE(activation)                                                                                     \

@@ -1,7 +1,8 @@
-/* The fused GEMM on floats: dot products, or tiles. */
+/* The fused GEMM on floats: dot products, a shallow update, or tiles. */
 #pragma once
 #include "blocks.h"
 #include "dots.h"
+#include "shallow.h"
 
 /* out(p, j) = stored(j, p), with zeros up to the end of the last vector of j. */
 static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int depth, int columns) {
@@ -33,10 +34,14 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
 /* Dot products spare transposing B, but each ends in a sum across lanes. */
 static bool dots_pay(const mlp_gemm *p) {
     const bool few_rows = p->m <= 4 || (p->m <= 12 && p->k >= 128);
-    return p->b_transposed && (p->n <= 12 || few_rows) && p->k >= 4 * mlp_min(p->n, 12);
+    return p->b_transposed && (p->n <= 12 || few_rows) && p->k >= 4 * mlp_min(p->n, p->m <= 4 ? 4 : 12);
 }
 
 static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    if (is_shallow_update(e, p)) {
+        shallow_update(e, p);
+        return;
+    }
     if (dots_pay(p)) {
         gemm_by_dots(e, p, scratch);
         return;

@@ -30,14 +30,22 @@ INLINE vec sgd_step(real *momentum, const update_constants *r, vec w, vec gradie
     return vfma(r->minus_rate, direction, r->keep * w);
 }
 
+typedef struct {
+    vec kept, mean, denominator;
+} adam_terms;
+
 /* The rate and epsilon already hold the bias correction. */
-INLINE vec adam_step(real *first, real *second, const update_constants *r, vec w, vec gradient) {
+INLINE adam_terms begin_adam_step(real *first, real *second, const update_constants *r, vec w, vec gradient) {
     gradient = vfma(r->decay, w, r->scale * gradient);
     vec mean = vfma(r->beta1, vload(first), r->rest1 * gradient);
     vec square = vfma(r->beta2, vload(second), r->rest2 * gradient * gradient);
     vstore(first, mean);
     vstore(second, square);
-    return vfma(r->minus_rate, mean / (vsqrt(square) + r->epsilon), r->keep * w);
+    return (adam_terms){r->keep * w, mean, vsqrt(square) + r->epsilon};
+}
+
+INLINE vec end_adam_step(const update_constants *r, adam_terms t) {
+    return vfma(r->minus_rate, t.mean / t.denominator, t.kept);
 }
 
 static double sum_squares(const void *values, ptrdiff_t count) {

@@ -11,9 +11,6 @@ INLINE __m256i first_lanes(int n) {
                               _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-/* Shuffles work within 128-bit halves; this puts their 64-bit pieces back in order. */
-INLINE vec across_halves(vec a) { return (vec)_mm256_permute4x64_pd((__m256d)a, 0xd8); }
-
 INLINE vec vfma(vec a, vec b, vec c) { return OP(fmadd)(a, b, c); }
 INLINE vec vmin(vec a, vec b) { return OP(min)(a, b); }
 INLINE vec vmax(vec a, vec b) { return OP(max)(a, b); }
@@ -21,16 +18,24 @@ INLINE vec vsqrt(vec a) { return OP(sqrt)(a); }
 INLINE vec vload_first(const real *p, int n) { return OP(maskload)(p, first_lanes(n)); }
 INLINE void vstore_first(real *p, vec a, int n) { OP(maskstore)(p, first_lanes(n), a); }
 INLINE uint64_t vnonzero(vec a) { return (uint64_t)OP(movemask)((vec)(a != 0)); }
-INLINE vec vevens(vec a, vec b) { return across_halves(OP(shuffle)(a, b, BY_TYPE(0x88, 0x0))); }
-INLINE vec vodds(vec a, vec b) { return across_halves(OP(shuffle)(a, b, BY_TYPE(0xdd, 0xf))); }
+
+/* Shuffles are quick within the 128-bit halves, so only the last level crosses them. */
+#define HAS_VUNZIP 1
+INLINE vec vunzip(vec a, vec b, const int odd, const int last_level) {
+    if (last_level) return odd ? OP(permute2f128)(a, b, 0x31) : OP(permute2f128)(a, b, 0x20);
+    return odd ? OP(shuffle)(a, b, BY_TYPE(0xdd, 0xf)) : OP(shuffle)(a, b, BY_TYPE(0x88, 0x0));
+}
 
 #ifdef MLP_PRECISION /* see words.h */
 typedef int32_t words __attribute__((vector_size(VECTOR_BYTES)));
 #define INTEGER(name, a, b) ((words)_mm256_##name((__m256i)(a), (__m256i)(b)))
 
+/* Packing works within 128-bit halves; this puts their 64-bit pieces back in order. */
+INLINE words across_halves(words a) { return (words)_mm256_permute4x64_epi64((__m256i)a, 0xd8); }
+
 INLINE words vround(vec a) { return (words)_mm256_cvtps_epi32(a); }
-INLINE words vpack_shorts(words a, words b) { return (words)across_halves((vec)INTEGER(packs_epi32, a, b)); }
-INLINE words vpack_bytes(words a, words b) { return (words)across_halves((vec)INTEGER(packs_epi16, a, b)); }
+INLINE words vpack_shorts(words a, words b) { return across_halves(INTEGER(packs_epi32, a, b)); }
+INLINE words vpack_bytes(words a, words b) { return across_halves(INTEGER(packs_epi16, a, b)); }
 INLINE words vload_bytes(const void *p) { return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
 INLINE words vload_shorts(const void *p) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 INLINE words vdot_shorts(words a, words b, words c) {

@@ -8,7 +8,7 @@
  *   vload_first(p, n)        n <= LANES elements, then zeros; touches no others
  *   vstore_first(p, a, n)
  *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
- *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b */
+ *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b; or else its own vunzip */
 #ifndef MLP_VECTOR_H
 #define MLP_VECTOR_H
 
@@ -62,16 +62,27 @@ INLINE ivec vfirst(int n) { return vlane_numbers() < (real)n; }
 INLINE vec vload_upto(const real *p, int n) { return n >= LANES ? vload(p) : vload_first(p, n); }
 INLINE void vstore_upto(real *p, vec a, int n) { n >= LANES ? vstore(p, a) : vstore_first(p, a, n); }
 
+#ifndef HAS_VUNZIP
+/* One level of a fold or a transposition. Only the order of the lanes after the last level is fixed. */
+INLINE vec vunzip(vec a, vec b, const int odd, const int last_level) {
+    (void)last_level;
+    return odd ? vodds(a, b) : vevens(a, b);
+}
+#endif
+
+enum { LEVELS = __builtin_ctz(LANES) };
+
 /* Lane i of the result is the sum, or the maximum, of all lanes of v[i], for i < count (a power of two up
  * to LANES). Folding many vectors together costs one shuffle and one operation for each. Overwrites v. */
 INLINE vec vfold(vec *v, const int count, const int maximum) {
     UNROLL
-    for (int level = 1; level <= __builtin_ctz(LANES); level++) {
+    for (int level = 1; level <= LEVELS; level++) {
         const int pairs = count >> level, results = pairs + !pairs;
         UNROLL
         for (int i = 0; i < results; i++) {
             vec a = v[2 * i], b = pairs ? v[2 * i + 1] : a;
-            v[i] = maximum ? vmax(vevens(a, b), vodds(a, b)) : vevens(a, b) + vodds(a, b);
+            const vec evens = vunzip(a, b, 0, level == LEVELS), odds = vunzip(a, b, 1, level == LEVELS);
+            v[i] = maximum ? vmax(evens, odds) : evens + odds;
         }
     }
     return v[0];
@@ -81,12 +92,12 @@ INLINE real vsum(vec a) { return vfold(&a, 1, 0)[0]; }
 
 INLINE void vtranspose(vec v[LANES]) {
     UNROLL
-    for (int level = 0; level < __builtin_ctz(LANES); level++) {
+    for (int level = 1; level <= LEVELS; level++) {
         vec next[LANES];
         UNROLL
         for (int i = 0; i < LANES / 2; i++) {
-            next[i] = vevens(v[2 * i], v[2 * i + 1]);
-            next[i + LANES / 2] = vodds(v[2 * i], v[2 * i + 1]);
+            next[i] = vunzip(v[2 * i], v[2 * i + 1], 0, level == LEVELS);
+            next[i + LANES / 2] = vunzip(v[2 * i], v[2 * i + 1], 1, level == LEVELS);
         }
         UNROLL
         for (int i = 0; i < LANES; i++) v[i] = next[i];
