@@ -3,7 +3,15 @@
 #include "tiles.h"
 #include "zeros.h"
 
-enum { SPARSE_DEPTH = 64, FAR_WORDS = 1 << 20 /* a B so large misses the L2 cache and the TLB */ };
+enum {
+    SPARSE_DEPTH = 64,
+    FAR_WORDS = 1 << 20, /* a B so large misses the L2 cache and the TLB */
+    /* The scratch holds a block of B, the carried sums and the waiting ones. */
+    B_ROOM = 128 * PANEL,
+    CARRIED_ROOM = MLP_CHUNK_ROWS * PANEL,
+};
+_Static_assert((B_ROOM + 2 * CARRIED_ROOM) * sizeof(real) + 2 * MLP_CHUNK_ROWS * MLP_LINE <= MLP_BLOCK_BYTES,
+               "each waiting row has up to two lines of padding");
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
  * [from, from + s->depth), which it may put in `room`. */
@@ -54,10 +62,17 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     const int depth = sparse ? SPARSE_DEPTH : dense_depth(s, p),
               widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
-    s->carried = room + 128 * PANEL;
+    s->carried = room + B_ROOM;
     s->prefetch = p->prefetch;
     s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
     s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
+    /* The longer the runs of an epilogue that waits, the better the CPU prefetches the weights and moments.
+     */
+    const bool waits = waits_for_panels(s->epilogue);
+    const int most_waiting = waits ? CARRIED_ROOM / s->rows : 0;
+    const mlp_matrix places = {s->carried + CARRIED_ROOM,
+                               mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
+    mlp_block waiting = {places, s->row, 0, s->rows, 0, 1, 0};
     if (sparse) mark_nonzeros(nonzero, chunk);
     for (int done = 0; done < vectors;) {
         /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
@@ -65,6 +80,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
                                     : mlp_ceil_div(vectors - done, mlp_ceil_div(vectors - done, widest));
         s->column = done * LANES;
         s->columns = mlp_min(width * LANES, p->n - s->column);
+        s->waiting = window(places, 0, waiting.columns);
         done += width;
         for (int from = 0; from == 0 || from < k; from += depth) {
             s->depth = mlp_min(depth, k - from);
@@ -75,15 +91,18 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             load_b(s, p, from, room);
             multiply_panel(s, sparse && !is_too_narrow_to_skip(s));
         }
-        const mlp_block sums = {{s->carried, PANEL}, s->row, s->column, s->rows, s->columns, 1, 0};
-        if (waits_for_panel(s->epilogue)) s->apply_epilogue(s->epilogue, &sums);
+        waiting.columns += s->columns;
+        if (done < vectors && waiting.columns + widest * LANES <= most_waiting) continue;
+        if (waits) s->apply_epilogue(s->epilogue, &waiting);
+        waiting.column += waiting.columns, waiting.columns = 0;
     }
 }
 
-/* The GEMM of some of A's rows. */
+/* The GEMM of some of A's rows. A small batch's gradient has little of B to reuse, and gains from long runs.
+ */
 INLINE mlp_gemm chunk_of(const mlp_gemm *p, int row) {
     mlp_gemm chunk = *p;
-    chunk.m = mlp_min(MLP_CHUNK_ROWS, p->m - row);
+    chunk.m = mlp_min(p->a_transposed && p->k <= 32 ? 64 : MLP_CHUNK_ROWS, p->m - row);
     chunk.a = p->a_transposed ? window(p->a, 0, row) : window(p->a, row, 0);
     return chunk;
 }

@@ -42,6 +42,7 @@ typedef struct {
     sum_scales scales;
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
+    mlp_matrix waiting;      /* finished sums, for an epilogue that waits */
     bool first, last;        /* among those blocks */
     mlp_prefetch_queue *prefetch;
 } panel;
@@ -105,7 +106,7 @@ INLINE void to_floats(vec *c, const wvec *sums, const int rows, const int vector
 
 /* An activation or an update rule is a long chain of steps, and needs more vectors in flight than one tile
  * has. */
-INLINE bool waits_for_panel(const mlp_epilogue *e) {
+INLINE bool waits_for_panels(const mlp_epilogue *e) {
     return e->kind == MLP_ACTIVATE || e->kind == MLP_SGD_STEP || e->kind == MLP_ADAM_STEP;
 }
 
@@ -128,11 +129,14 @@ INLINE void end_tile(const wvec *given, const int rows, const int vectors, const
 #undef CASE
         default: break;
         }
+    if (s->last && waits_for_panels(e)) {
+        emit_tile(MLP_STORE, c, rows, vectors, window(s->waiting, i, 0), s->waiting, vzero());
+        return;
+    }
     /* A GEMM of one block carries nothing, so its tiles can all pass through the same few lines. */
-    const bool waits = !s->last || waits_for_panel(e);
-    const mlp_matrix sums = {s->carried + (s->first && !waits ? 0 : i * PANEL), PANEL};
+    const mlp_matrix sums = {s->carried + (s->first && s->last ? 0 : i * PANEL), PANEL};
     emit_tile(MLP_STORE, c, rows, vectors, sums, sums, vzero());
-    if (!waits) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
+    if (s->last) s->apply_epilogue(e, &(mlp_block){sums, s->row + i, s->column, rows, s->columns, 1, 0});
 }
 
 /* One p of a tile. */
