@@ -17,10 +17,11 @@ _Static_assert((B_ROOM + 2 * CARRIED_ROOM) * sizeof(real) + 2 * MLP_CHUNK_ROWS *
  * [from, from + s->depth), which it may put in `room`. */
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
-/* Has the dense tiles prefetch what lies below a stored block of B, which has `left` more rows. */
+/* Has the tiles prefetch what lies below a stored block of B, which has `left` more rows. */
 INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
-    s->next_depth = (ptrdiff_t)p->k * p->n >= FAR_WORDS ? mlp_min(s->depth, left) : 0;
-    s->next_b = window(block, s->next_depth ? s->depth : 0, 0);
+    if ((ptrdiff_t)p->k * p->n < FAR_WORDS) return;
+    s->next_depth = mlp_min(s->depth, left);
+    if (left) s->next_b = window(block, s->depth, 0);
 }
 
 /* Compares measured cycles for one row against one block of B. */

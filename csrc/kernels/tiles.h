@@ -206,8 +206,13 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
     const mlp_epilogue_kind kind = s->epilogue->kind;
     const bool zeros_change_nothing =
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
+    const bool has_queued = prefetch.now.begin < prefetch.now.end || prefetch.next != prefetch.end;
+    const int prefetching_rows = has_queued ? s->rows : s->next_depth;
     for (int i = 0; i < s->rows; i++) {
-        prefetch_queued(&prefetch, 4 * GROUP);
+        if (i < prefetching_rows) {
+            prefetch_queued(&prefetch, 4 * GROUP);
+            if (i < s->next_depth) prefetch_vectors(at(s->next_b, i, 0), vectors / (1 + HALF_WORDS), true);
+        }
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
         wvec c[SPARSE_VECTORS];
@@ -218,7 +223,7 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
         }
         end_tile(c, 1, vectors, s, i);
     }
-    *s->prefetch = prefetch;
+    if (has_queued) *s->prefetch = prefetch;
 }
 
 INLINE void sparse_rows(const int vectors, const panel *s) {
