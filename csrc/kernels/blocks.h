@@ -4,7 +4,6 @@
 #include "zeros.h"
 
 enum {
-    SPARSE_DEPTH = 64,
     FAR_WORDS = 1 << 20, /* a B so large misses the L2 cache and the TLB */
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
@@ -60,7 +59,10 @@ INLINE bool is_too_narrow_to_skip(const panel *s) { return s->columns <= 2 * LAN
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     real *const room = scratch;
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    const int depth = sparse ? SPARSE_DEPTH : dense_depth(s, p),
+    const bool deep = sparse && p->m == 1 && !p->b_transposed;
+    const int depth = deep     ? chunk->k
+                      : sparse ? SPARSE_DEPTH
+                               : dense_depth(s, p),
               widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
     const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
     s->carried = room + B_ROOM;
@@ -90,7 +92,9 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             load_b(s, p, from, room);
-            multiply_panel(s, sparse && !is_too_narrow_to_skip(s));
+            multiply_panel(s, deep                                  ? DEEP_TILE
+                              : sparse && !is_too_narrow_to_skip(s) ? SPARSE_TILES
+                                                                    : DENSE_TILES);
         }
         waiting.columns += s->columns;
         if (done < vectors && waiting.columns + widest * LANES <= most_waiting) continue;

@@ -12,6 +12,7 @@ enum {
     : GROUP > 1 || HALF_WORDS       ? 2
                                     : 3,
     SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
+    SPARSE_DEPTH = 64,      /* a bit for each step */
     FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
     MOST_PREFETCHES = 16,   /* at once; more would stall the core until the first ones arrive */
     STEPS_AHEAD =
@@ -201,6 +202,18 @@ INLINE void dense_rows(const int vectors, const panel *s) {
     HALF_WORDS && s->b_has_half_words ? dense_heights(vectors, true, s) : dense_heights(vectors, false, s);
 }
 
+/* The steps of row i from `from` on, for one word of its non-zeros. */
+INLINE void sparse_steps(wvec *c, const int vectors, const bool half_words, const panel *s, int i,
+                         ptrdiff_t from) {
+    const real *a = s->a + i * s->a_row + from * s->a_step;
+    const mlp_matrix b = {at(s->b, from, 0), s->b.stride};
+    for (uint64_t nonzero = s->nonzero[from / SPARSE_DEPTH * MLP_CHUNK_ROWS + i]; nonzero;
+         nonzero &= nonzero - 1) {
+        const ptrdiff_t p = __builtin_ctzll(nonzero);
+        multiply_step(c, 1, vectors, half_words, a + p * s->a_step, 0, at(b, p, 0));
+    }
+}
+
 INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *s) {
     mlp_prefetch_queue prefetch = *s->prefetch;
     const mlp_epilogue_kind kind = s->epilogue->kind;
@@ -213,17 +226,23 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *
             prefetch_queued(&prefetch, 4 * GROUP);
             if (i < s->next_depth) prefetch_vectors(at(s->next_b, i, 0), vectors / (1 + HALF_WORDS), true);
         }
-        uint64_t nonzero = s->nonzero[i];
-        if (!nonzero && zeros_change_nothing) continue;
+        if (!s->nonzero[i] && zeros_change_nothing) continue;
         wvec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
-        for (const real *a = s->a + i * s->a_row; nonzero; nonzero &= nonzero - 1) {
-            const ptrdiff_t p = __builtin_ctzll(nonzero);
-            multiply_step(c, 1, vectors, half_words, a + p * s->a_step, 0, at(s->b, p, 0));
-        }
+        sparse_steps(c, vectors, half_words, s, i, 0);
         end_tile(c, 1, vectors, s, i);
     }
     if (has_queued) *s->prefetch = prefetch;
+}
+
+/* A GEMM of one row shares no block of B, so its sparse tile runs the whole depth and carries nothing. */
+INLINE void deep_tile(const int vectors, const panel *s) {
+    wvec c[SPARSE_VECTORS] = {0};
+    for (ptrdiff_t from = 0; from < s->depth; from += SPARSE_DEPTH) {
+        prefetch_queued(s->prefetch, 4 * GROUP);
+        sparse_steps(c, vectors, HALF_WORDS, s, 0, from);
+    }
+    end_tile(c, 1, vectors, s, 0);
 }
 
 INLINE void sparse_rows(const int vectors, const panel *s) {
@@ -238,6 +257,7 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
         const panel copy = *given;                                                                           \
         if (vectors <= DENSE_VECTORS) dense_rows(vectors, &copy);                                            \
     }                                                                                                        \
+    NOINLINE void deep_panel_##vectors(const panel *s) { deep_tile(vectors, s); }                            \
     NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
         const panel copy = *given;                                                                           \
         sparse_rows(vectors, &copy);                                                                         \
@@ -245,9 +265,11 @@ INLINE void sparse_rows(const int vectors, const panel *s) {
 WIDTHS(DEFINE)
 #undef DEFINE
 
-INLINE void multiply_panel(const panel *s, bool sparse) {
-#define PAIR(vectors) {dense_panel_##vectors, sparse_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][2])(const panel *) = {WIDTHS(PAIR)};
-#undef PAIR
-    by_width[(s->columns - 1) / LANES][sparse](s);
+typedef enum { DENSE_TILES, SPARSE_TILES, DEEP_TILE } tile_kind;
+
+INLINE void multiply_panel(const panel *s, tile_kind kind) {
+#define KINDS(vectors) {dense_panel_##vectors, sparse_panel_##vectors, deep_panel_##vectors},
+    static void (*const by_width[SPARSE_VECTORS][3])(const panel *) = {WIDTHS(KINDS)};
+#undef KINDS
+    by_width[(s->columns - 1) / LANES][kind](s);
 }
