@@ -4,7 +4,7 @@
 #include "zeros.h"
 
 enum {
-    FAR_WORDS = 1 << 20, /* a B so large misses the L2 cache and the TLB */
+    FAR_WEIGHTS = 1 << 18, /* a B so large comes from beyond the L2 cache */
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
     CARRIED_ROOM = MLP_CHUNK_ROWS * PANEL,
@@ -18,7 +18,7 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
 /* Has the tiles prefetch what lies below a stored block of B, which has `left` more rows. */
 INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
-    if ((ptrdiff_t)p->k * p->n < FAR_WORDS) return;
+    if ((ptrdiff_t)p->k * p->n < FAR_WEIGHTS) return;
     s->next_depth = mlp_min(s->depth, left);
     if (left) s->next_b = window(block, s->depth, 0);
 }
@@ -52,8 +52,11 @@ INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     return DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p)) ? 256 : 128;
 }
 
-/* Packed weights may end in a panel whose sparse tiles would only wait on their sums. */
-INLINE bool is_too_narrow_to_skip(const panel *s) { return s->columns <= 2 * LANES && s->rows >= 4; }
+INLINE tile_kind tiles_for(const panel *s, bool sparse) {
+    /* Packed weights may end in a panel so narrow that sparse tiles would only wait on their sums. */
+    if (!sparse || (s->columns <= 2 * LANES && s->rows >= 4)) return DENSE_TILES;
+    return s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
+}
 
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
@@ -92,9 +95,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             load_b(s, p, from, room);
-            multiply_panel(s, deep                                  ? DEEP_TILE
-                              : sparse && !is_too_narrow_to_skip(s) ? SPARSE_TILES
-                                                                    : DENSE_TILES);
+            multiply_panel(s, deep ? DEEP_TILE : tiles_for(s, sparse));
         }
         waiting.columns += s->columns;
         if (done < vectors && waiting.columns + widest * LANES <= most_waiting) continue;

@@ -202,37 +202,42 @@ INLINE void dense_rows(const int vectors, const panel *s) {
     HALF_WORDS && s->b_has_half_words ? dense_heights(vectors, true, s) : dense_heights(vectors, false, s);
 }
 
-/* The steps of row i from `from` on, for one word of its non-zeros. */
-INLINE void sparse_steps(wvec *c, const int vectors, const bool half_words, const panel *s, int i,
-                         ptrdiff_t from) {
-    const real *a = s->a + i * s->a_row + from * s->a_step;
-    const mlp_matrix b = {at(s->b, from, 0), s->b.stride};
-    for (uint64_t nonzero = s->nonzero[from / SPARSE_DEPTH * MLP_CHUNK_ROWS + i]; nonzero;
-         nonzero &= nonzero - 1) {
-        const ptrdiff_t p = __builtin_ctzll(nonzero);
-        multiply_step(c, 1, vectors, half_words, a + p * s->a_step, 0, at(b, p, 0));
-    }
+/* The step of a sparse tile at the lowest bit of `nonzero`. */
+INLINE void sparse_step_at(wvec *c, const int vectors, const bool half_words, const panel *s, const real *a,
+                           const real *b, uint64_t nonzero) {
+    const ptrdiff_t p = __builtin_ctzll(nonzero);
+    multiply_step(c, 1, vectors, half_words, a + p * s->a_step, 0, b + p * s->b.stride);
 }
 
-INLINE void sparse_tiles(const int vectors, const bool half_words, const panel *s) {
+/* With `prefetches_b`, each tile's first steps prefetch its share of the rows of B's next block. */
+INLINE void sparse_tiles(const int vectors, const bool half_words, const bool prefetches_b, const panel *s) {
     mlp_prefetch_queue prefetch = *s->prefetch;
     const mlp_epilogue_kind kind = s->epilogue->kind;
     const bool zeros_change_nothing =
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
-    const bool has_queued = prefetch.now.begin < prefetch.now.end || prefetch.next != prefetch.end;
-    const int prefetching_rows = has_queued ? s->rows : s->next_depth;
-    for (int i = 0; i < s->rows; i++) {
-        if (i < prefetching_rows) {
-            prefetch_queued(&prefetch, 4 * GROUP);
-            if (i < s->next_depth) prefetch_vectors(at(s->next_b, i, 0), vectors / (1 + HALF_WORDS), true);
-        }
-        if (!s->nonzero[i] && zeros_change_nothing) continue;
+    const int share = prefetches_b ? mlp_ceil_div(s->next_depth, s->rows) : 0;
+    for (int i = 0, next = 0; i < s->rows; i++) {
+        prefetch_queued(&prefetch, 4 * GROUP);
+        uint64_t nonzero = s->nonzero[i];
+        if (!nonzero && zeros_change_nothing) continue;
+        const real *a = s->a + i * s->a_row;
         wvec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
-        sparse_steps(c, vectors, half_words, s, i, 0);
+        for (const int end = mlp_min((i + 1) * share, s->next_depth); prefetches_b && next < end && nonzero;
+             next++, nonzero &= nonzero - 1) {
+            prefetch_vectors(at(s->next_b, next, 0), vectors / (1 + HALF_WORDS), true);
+            sparse_step_at(c, vectors, half_words, s, a, s->b.data, nonzero);
+        }
+        for (; nonzero; nonzero &= nonzero - 1)
+            sparse_step_at(c, vectors, half_words, s, a, s->b.data, nonzero);
         end_tile(c, 1, vectors, s, i);
     }
-    if (has_queued) *s->prefetch = prefetch;
+    *s->prefetch = prefetch;
+}
+
+INLINE void sparse_rows(const int vectors, const bool prefetches_b, const panel *s) {
+    HALF_WORDS && s->b_has_half_words ? sparse_tiles(vectors, true, prefetches_b, s)
+                                      : sparse_tiles(vectors, false, prefetches_b, s);
 }
 
 /* A GEMM of one row shares no block of B, so its sparse tile runs the whole depth and carries nothing. */
@@ -240,36 +245,40 @@ INLINE void deep_tile(const int vectors, const panel *s) {
     wvec c[SPARSE_VECTORS] = {0};
     for (ptrdiff_t from = 0; from < s->depth; from += SPARSE_DEPTH) {
         prefetch_queued(s->prefetch, 4 * GROUP);
-        sparse_steps(c, vectors, HALF_WORDS, s, 0, from);
+        uint64_t nonzero = s->nonzero[from / SPARSE_DEPTH * MLP_CHUNK_ROWS];
+        const real *a = s->a + from * s->a_step, *b = at(s->b, from, 0);
+        __asm__("" : "+r"(a), "+r"(b)); /* or GCC keeps a pointer for each vector, and spills them */
+        for (; nonzero; nonzero &= nonzero - 1) sparse_step_at(c, vectors, HALF_WORDS, s, a, b, nonzero);
     }
     end_tile(c, 1, vectors, s, 0);
 }
 
-INLINE void sparse_rows(const int vectors, const panel *s) {
-    HALF_WORDS && s->b_has_half_words ? sparse_tiles(vectors, true, s) : sparse_tiles(vectors, false, s);
-}
+typedef enum { DENSE_TILES, SPARSE_TILES, PREFETCHING_SPARSE_TILES, DEEP_TILE } tile_kind;
 
-/* A function for each width, since in one for them all GCC spills inside the inner loops. Each works on a
- * copy, which the compiler knows that no store can change. */
+/* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
+ * on a copy, which the compiler knows that no store can change. */
 #define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
 #define DEFINE(vectors)                                                                                      \
     NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
         const panel copy = *given;                                                                           \
         if (vectors <= DENSE_VECTORS) dense_rows(vectors, &copy);                                            \
     }                                                                                                        \
-    NOINLINE void deep_panel_##vectors(const panel *s) { deep_tile(vectors, s); }                            \
     NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
         const panel copy = *given;                                                                           \
-        sparse_rows(vectors, &copy);                                                                         \
-    }
+        sparse_rows(vectors, false, &copy);                                                                  \
+    }                                                                                                        \
+    NOINLINE void prefetching_panel_##vectors(const panel *given) {                                          \
+        const panel copy = *given;                                                                           \
+        vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given);    \
+    }                                                                                                        \
+    NOINLINE void deep_panel_##vectors(const panel *s) { deep_tile(vectors, s); }
 WIDTHS(DEFINE)
 #undef DEFINE
 
-typedef enum { DENSE_TILES, SPARSE_TILES, DEEP_TILE } tile_kind;
-
 INLINE void multiply_panel(const panel *s, tile_kind kind) {
-#define KINDS(vectors) {dense_panel_##vectors, sparse_panel_##vectors, deep_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][3])(const panel *) = {WIDTHS(KINDS)};
+#define KINDS(vectors)                                                                                       \
+    {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, deep_panel_##vectors},
+    static void (*const by_width[SPARSE_VECTORS][4])(const panel *) = {WIDTHS(KINDS)};
 #undef KINDS
     by_width[(s->columns - 1) / LANES][kind](s);
 }
