@@ -52,10 +52,12 @@ INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     return DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p)) ? 256 : 128;
 }
 
-INLINE tile_kind tiles_for(const panel *s, bool sparse) {
-    /* Packed weights may end in a panel so narrow that sparse tiles would only wait on their sums. */
-    if (!sparse || (s->columns <= 2 * LANES && s->rows >= 4)) return DENSE_TILES;
-    return s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
+/* Packed weights may end in a panel so narrow that skipping zeros pays in all but that one. */
+INLINE bool panel_skips_zeros(const panel *s, const mlp_gemm *chunk) {
+    if (!chunk->packed || s->columns > 2 * LANES) return true;
+    mlp_gemm alone = *chunk;
+    alone.n = s->columns;
+    return skipping_pays(&alone);
 }
 
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
@@ -72,8 +74,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     s->prefetch = p->prefetch;
     s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
     s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
-    /* The longer the runs of an epilogue that waits, the better the CPU prefetches the weights and moments.
-     */
+    /* An epilogue that waits takes several panels at once, since the CPU prefetches long runs best. */
     const bool waits = waits_for_panels(s->epilogue);
     const int most_waiting = waits ? CARRIED_ROOM / s->rows : 0;
     const mlp_matrix places = {s->carried + CARRIED_ROOM,
@@ -88,6 +89,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
         s->columns = mlp_min(width * LANES, p->n - s->column);
         s->waiting = window(places, 0, waiting.columns);
         done += width;
+        const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = 0; from == 0 || from < k; from += depth) {
             s->depth = mlp_min(depth, k - from);
             s->first = from == 0;
@@ -95,7 +97,10 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             load_b(s, p, from, room);
-            multiply_panel(s, deep ? DEEP_TILE : tiles_for(s, sparse));
+            multiply_panel(s, deep            ? DEEP_TILE
+                              : !skips        ? DENSE_TILES
+                              : s->next_depth ? PREFETCHING_SPARSE_TILES
+                                              : SPARSE_TILES);
         }
         waiting.columns += s->columns;
         if (done < vectors && waiting.columns + widest * LANES <= most_waiting) continue;
@@ -104,8 +109,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     }
 }
 
-/* The GEMM of some of A's rows. A small batch's gradient has little of B to reuse, and gains from long runs.
- */
+/* The GEMM of some of A's rows. For a small batch's gradient, fewer rows let more panels wait. */
 INLINE mlp_gemm chunk_of(const mlp_gemm *p, int row) {
     mlp_gemm chunk = *p;
     chunk.m = mlp_min(p->a_transposed && p->k <= 32 ? 64 : MLP_CHUNK_ROWS, p->m - row);

@@ -16,4 +16,10 @@ INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
     return (mlp_matrix){at(matrix, row, column), matrix.stride};
 }
 
+INLINE void prefetch_vectors(const real *start, const int vectors, const bool to_l2) {
+    UNROLL
+    for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS)
+        to_l2 ? __builtin_prefetch(start + j, 0, 2) : __builtin_prefetch(start + j);
+}
+
 #endif

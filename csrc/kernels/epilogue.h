@@ -46,14 +46,7 @@ INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilog
     for (ptrdiff_t i = 0; i < b.rows; i++) {
         const row_factors f = factors_of(&b, a_transposed, i);
         if (skips_zeros && f.all_zero) continue;
-        int j = 0;
-        for (; f.given && b.columns - j > 3 * LANES; j += 4 * LANES) {
-            UNROLL
-            for (int v = j; v < j + 4 * LANES; v += LANES)
-                simple_epilogue(kind, at(out, i, v), at(extras, i, v), minus_rate,
-                                weighted_sum(&b, &f, i, v));
-        }
-        for (; j < b.columns; j += LANES)
+        for (int j = 0; j < b.columns; j += LANES)
             simple_epilogue(kind, at(out, i, j), at(extras, i, j), minus_rate, weighted_sum(&b, &f, i, j));
     }
 }
@@ -95,8 +88,9 @@ INLINE void update_vectors(const mlp_epilogue_kind kind, block_update *u, const 
     const ptrdiff_t start = i * u->stride + j, ahead = start + UPDATE_ROWS_AHEAD * u->stride;
     adam_terms terms[2];
     if (kind == MLP_ADAM_STEP && !f->given && i + UPDATE_ROWS_AHEAD < b->rows) {
-        __builtin_prefetch(u->parameters + ahead), __builtin_prefetch(u->first + ahead);
-        __builtin_prefetch(u->second + ahead);
+        prefetch_vectors(u->parameters + ahead, count, false);
+        prefetch_vectors(u->first + ahead, count, false);
+        prefetch_vectors(u->second + ahead, count, false);
     }
     UNROLL
     for (int v = 0; v < count; v++) {

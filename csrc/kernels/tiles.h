@@ -59,12 +59,6 @@ INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
     }
 }
 
-INLINE void prefetch_vectors(const real *start, const int vectors, const bool to_l2) {
-    UNROLL
-    for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS)
-        to_l2 ? __builtin_prefetch(start + j, 0, 2) : __builtin_prefetch(start + j);
-}
-
 INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
     UNROLL
     for (int t = 0; t < rows * vectors; t++) c[t] = (wvec){0};
@@ -256,7 +250,8 @@ INLINE void deep_tile(const int vectors, const panel *s) {
 typedef enum { DENSE_TILES, SPARSE_TILES, PREFETCHING_SPARSE_TILES, DEEP_TILE } tile_kind;
 
 /* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
- * on a copy, which the compiler knows that no store can change. */
+ * on a copy, which the compiler knows that no store can change. Narrow panels are too rare in a large B to
+ * prefetch. */
 #define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
 #define DEFINE(vectors)                                                                                      \
     NOINLINE void dense_panel_##vectors(const panel *given) {                                                \

@@ -77,6 +77,23 @@ def test_many_rows_against_weights_whose_rows_lie_a_page_apart(engine, density):
     assert_trains_like_oracle(net, X, y, 131, OPTIMIZERS[1], "tanh", epochs=1)
 
 
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_batches_so_small_that_the_update_works_out_the_gradient(dtype, optimizer):
+    for batch in range(1, 6):
+        net = random_network([37, 131, 25, 3], batch, dtype=dtype, backend="fused", threads=1)
+        X, y = random_data(net, 3 * batch, 0.4, batch)
+        assert_trains_like_oracle(net, X, y, batch, optimizer, epochs=1)
+
+
+@pytest.mark.parametrize("density", [1.0, 0.2])
+@pytest.mark.parametrize("rows", [1, 2, 7, 33, 257])
+def test_weights_large_enough_to_be_prefetched(dtype, density, rows):
+    net = random_network([391, 701, 3], activation="tanh", dtype=dtype, backend="fused", threads=1)
+    X, y = random_data(net, rows, density)
+    assert_predicts_like_oracle(net, X, "tanh")
+    assert_trains_like_oracle(net, X, y, rows, OPTIMIZERS[1], "tanh", epochs=1)
+
+
 def test_narrow_layers_around_where_they_are_stored_transposed(engine):
     for outputs in range(1, 14):
         for inputs in (4 * outputs - 1, 4 * outputs, 4 * outputs + 1):
