@@ -4,7 +4,9 @@
 #include "zeros.h"
 
 enum {
-    FAR_WEIGHTS = 1 << 18, /* a B so large comes from beyond the L2 cache */
+    FAR_WEIGHTS = 1 << 18, /* from about here on, prefetching B pays */
+    SMALL_BATCH = 32,
+    SMALL_BATCH_CHUNK_ROWS = 64,
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
     CARRIED_ROOM = MLP_CHUNK_ROWS * PANEL,
@@ -13,7 +15,8 @@ _Static_assert((B_ROOM + 2 * CARRIED_ROOM) * sizeof(real) + 2 * MLP_CHUNK_ROWS *
                "each waiting row has up to two lines of padding");
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
- * [from, from + s->depth), which it may put in `room`. */
+ * [from, from + s->depth), which it may put in `room`, and calls prefetch_next_block. For a GEMM of one
+ * row whose B is not transposed, the block is too deep for `room` and must be read where it is stored. */
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
 /* Has the tiles prefetch what lies below a stored block of B, which has `left` more rows. */
@@ -54,7 +57,7 @@ INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
 
 /* Packed weights may end in a panel so narrow that skipping zeros pays in all but that one. */
 INLINE bool panel_skips_zeros(const panel *s, const mlp_gemm *chunk) {
-    if (!chunk->packed || s->columns > 2 * LANES) return true;
+    if (!chunk->packed || s->columns > DENSE_VECTORS * LANES) return true;
     mlp_gemm alone = *chunk;
     alone.n = s->columns;
     return skipping_pays(&alone);
@@ -77,9 +80,9 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     /* An epilogue that waits takes several panels at once, since the CPU prefetches long runs best. */
     const bool waits = waits_for_panels(s->epilogue);
     const int most_waiting = waits ? CARRIED_ROOM / s->rows : 0;
-    const mlp_matrix places = {s->carried + CARRIED_ROOM,
-                               mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
-    mlp_block waiting = {places, s->row, 0, s->rows, 0, 1, 0};
+    const mlp_matrix sums = {s->carried + CARRIED_ROOM,
+                             mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
+    mlp_block waiting = {sums, s->row, 0, s->rows, 0, 1, 0};
     if (sparse) mark_nonzeros(nonzero, chunk);
     for (int done = 0; done < vectors;) {
         /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
@@ -87,7 +90,7 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
                                     : mlp_ceil_div(vectors - done, mlp_ceil_div(vectors - done, widest));
         s->column = done * LANES;
         s->columns = mlp_min(width * LANES, p->n - s->column);
-        s->waiting = window(places, 0, waiting.columns);
+        s->waiting = window(sums, 0, waiting.columns);
         done += width;
         const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = 0; from == 0 || from < k; from += depth) {
@@ -109,10 +112,12 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     }
 }
 
-/* The GEMM of some of A's rows. For a small batch's gradient, fewer rows let more panels wait. */
+/* The GEMM of some of A's rows. A small batch's gradient has little of B to reuse, so it takes fewer rows,
+ * and reaches the weights in longer runs. */
 INLINE mlp_gemm chunk_of(const mlp_gemm *p, int row) {
     mlp_gemm chunk = *p;
-    chunk.m = mlp_min(p->a_transposed && p->k <= 32 ? 64 : MLP_CHUNK_ROWS, p->m - row);
+    chunk.m =
+        mlp_min(p->a_transposed && p->k <= SMALL_BATCH ? SMALL_BATCH_CHUNK_ROWS : MLP_CHUNK_ROWS, p->m - row);
     chunk.a = p->a_transposed ? window(p->a, 0, row) : window(p->a, row, 0);
     return chunk;
 }

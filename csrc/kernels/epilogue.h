@@ -14,7 +14,8 @@ INLINE vec block_sum(const mlp_block *block, ptrdiff_t i, int j) {
 
 enum { MOST_FACTORS = 4 };
 
-/* In a shallow GEMM the block's copies are the rows of B, and row i of each counts A(i, copy) times. */
+/* For shallow.h. There each of a block's copies is one row of B, repeated by a stride of zero, and row i of
+ * the result is the sum of A(i, copy) times that row. */
 typedef struct {
     bool given, all_zero;
     vec of_copy[MOST_FACTORS];
@@ -112,6 +113,7 @@ INLINE void update_vectors(const mlp_epilogue_kind kind, block_update *u, const 
 INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block b,
                          const mlp_matrix *a_transposed) {
     const ptrdiff_t start = b.row * e->out.stride + b.column;
+    double *const squares = e->squares;
     block_update u = {constants_of(e->update),
                       (real *)e->out.data + start,
                       e->first ? (real *)e->first + start : NULL,
@@ -123,8 +125,9 @@ INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, co
         int j = 0;
         for (; b.columns - j >= 2 * LANES; j += 2 * LANES) update_vectors(kind, &u, &b, &f, i, j, 2);
         for (; j < b.columns; j += LANES) update_vectors(kind, &u, &b, &f, i, j, 1);
+        if (squares) *squares += vsum(u.squares); /* a float would lose the small terms of a whole matrix */
+        u.squares = vzero();
     }
-    if (e->squares) *e->squares += vsum(u.squares);
 }
 
 INLINE mlp_block with_copies(mlp_block block, const int copies) {

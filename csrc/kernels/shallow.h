@@ -5,7 +5,7 @@
 
 INLINE bool is_shallow_update(const mlp_epilogue *e, const mlp_gemm *p) {
     const bool updates = e->kind == MLP_DESCEND || e->kind == MLP_SGD_STEP || e->kind == MLP_ADAM_STEP;
-    return updates && p->a_transposed && p->k >= 1 && p->k <= MOST_FACTORS;
+    return updates && p->a_transposed && !p->b_transposed && p->k >= 1 && p->k <= MOST_FACTORS;
 }
 
 INLINE void update_at_depth(const mlp_epilogue *e, const mlp_gemm *p, const int k) {

@@ -28,7 +28,7 @@ typedef struct {
     const int32_t *row_offsets, *column_sums; /* no offsets if all are zero */
 } sum_scales;
 
-/* Some rows of A against a block of B that is small enough to stay in the L1 cache. */
+/* Some rows of A against a block of B. A block that rows share is small enough to stay in the cache. */
 typedef struct {
     const mlp_epilogue *epilogue;
     void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);

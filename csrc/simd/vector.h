@@ -8,7 +8,9 @@
  *   vload_first(p, n)        n <= LANES elements, then zeros; touches no others
  *   vstore_first(p, a, n)
  *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
- *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b; or else its own vunzip */
+ *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b
+ *   vunzip, HAS_VUNZIP       if it has a quicker one than that below; then only narrowing.h needs those two
+ */
 #ifndef MLP_VECTOR_H
 #define MLP_VECTOR_H
 

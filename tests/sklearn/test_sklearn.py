@@ -132,6 +132,16 @@ def test_a_misshapen_assignment_is_named():
         model.predict(X)
 
 
+@pytest.mark.parametrize("batch", [4, 8])
+def test_the_penalty_of_a_million_weights_is_summed_precisely(batch):
+    rows = np.zeros((batch, 1024), np.float32)
+    model = MLPRegressor(hidden_layer_sizes=(1024,), alpha=1.0, learning_rate_init=1e-12, random_state=0)
+    model.partial_fit(rows, np.zeros(batch, np.float32))
+    squares = sum(np.square(W, dtype=np.float64).sum() for W in model.coefs_)
+    expected = (squares / batch + np.square(model.predict(rows)).mean()) / 2
+    assert model.loss_ == pytest.approx(expected, rel=1e-6)
+
+
 def test_dropout_acts_in_training_only_and_follows_random_state():
     plain, first, second = (classifier(dropout=rate).fit(X, y) for rate in (0, 0.5, 0.5))
     assert first.loss_curve_ == second.loss_curve_
