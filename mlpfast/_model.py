@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from . import _engine
 from ._architecture import Architecture
@@ -120,7 +120,10 @@ class Model:
     def checksum(self, layer: int) -> int:
         """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""
         arrays = self.weights[-1:] + self.biases[-1:] if layer else self.weights[:1]
-        return zlib.crc32(b"".join(values.ravel("K").tobytes() for values in arrays))
+        # Their stretch of the parameters needs no copy, and its padding never changes.
+        parameters, bounds = self.engine.parameters, [np.lib.array_utils.byte_bounds(a) for a in arrays]
+        start, end = (address - parameters.ctypes.data for address in (bounds[0][0], bounds[-1][1]))
+        return crc32(parameters.view(np.uint8)[start:end].data)
 
     def is_as_drawn(self, layer: int) -> bool:
         return self.drawn_checksums[layer] is not None and self.drawn_checksums[layer] == self.checksum(layer)
