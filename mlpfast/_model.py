@@ -120,6 +120,8 @@ class Model:
     def checksum(self, layer: int) -> int:
         """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""
         arrays = self.weights[-1:] + self.biases[-1:] if layer else self.weights[:1]
+        if not arrays:
+            return 0
         # Their stretch of the parameters needs no copy, and its padding never changes.
         parameters, bounds = self.engine.parameters, [np.lib.array_utils.byte_bounds(a) for a in arrays]
         start, end = (address - parameters.ctypes.data for address in (bounds[0][0], bounds[-1][1]))
