@@ -44,7 +44,7 @@ typedef struct {
     const uint64_t *nonzero; /* sparse tiles: a word for each row, with bit p set where A(i, p) != 0 */
     real *carried;           /* sums between the blocks of a long inner dimension */
     mlp_matrix waiting;      /* finished sums, for an epilogue that waits */
-    bool first, last;        /* among those blocks */
+    bool first, last;        /* among the blocks of the inner dimension */
     mlp_prefetch_queue *prefetch;
 } panel;
 

@@ -9,8 +9,7 @@
  *   vstore_first(p, a, n)
  *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
  *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b
- *   vunzip, HAS_VUNZIP       if it has a quicker one than that below; then only narrowing.h needs those two
- */
+ * It may define its own vunzip, and HAS_VUNZIP. Then only pairs of bfloat16 need vevens and vodds. */
 #ifndef MLP_VECTOR_H
 #define MLP_VECTOR_H
 
