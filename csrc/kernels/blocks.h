@@ -63,35 +63,54 @@ INLINE bool panel_skips_zeros(const panel *s, const mlp_gemm *chunk) {
     return skipping_pays(&alone);
 }
 
-/* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
-INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
-    real *const room = scratch;
-    uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    const bool deep = sparse && p->m == 1 && !p->b_transposed;
-    const int depth = deep     ? chunk->k
-                      : sparse ? SPARSE_DEPTH
-                               : dense_depth(s, p),
-              widest = sparse ? SPARSE_VECTORS : DENSE_VECTORS;
-    const int vectors = mlp_ceil_div(p->n, LANES), k = chunk->k;
-    s->carried = room + B_ROOM;
-    s->prefetch = p->prefetch;
-    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
-    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
+/* The way along the columns of rows [s->row, s->row + s->rows) of a result. */
+typedef struct {
+    int widest; /* vectors in a panel */
     /* An epilogue that waits takes several panels at once, since the CPU prefetches long runs best. */
-    const bool waits = waits_for_panels(s->epilogue);
-    const int most_waiting = waits ? CARRIED_ROOM / s->rows : 0;
+    mlp_block waiting;
+    int most_waiting;
+} panel_walk;
+
+INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, int widest, real *scratch) {
+    s->carried = scratch + B_ROOM;
+    s->prefetch = p->prefetch;
+    s->column = s->columns = 0;
+    const int most_waiting = waits_for_panels(s->epilogue) ? CARRIED_ROOM / s->rows : 0;
     const mlp_matrix sums = {s->carried + CARRIED_ROOM,
                              mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
-    mlp_block waiting = {sums, s->row, 0, s->rows, 0, 1, 0};
+    return (panel_walk){widest, {sums, s->row, 0, s->rows, 0, 1, 0}, most_waiting};
+}
+
+/* Ends the panel that s is at, and moves on. Returns false after the last. */
+INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
+    mlp_block *const waiting = &w->waiting;
+    s->column += s->columns;
+    waiting->columns += s->columns;
+    const int left = mlp_ceil_div(p->n - s->column, LANES);
+    if (!left || waiting->columns + w->widest * LANES > w->most_waiting) {
+        if (w->most_waiting && waiting->columns) s->apply_epilogue(s->epilogue, waiting);
+        waiting->column = s->column, waiting->columns = 0;
+    }
+    if (!left) return false;
+    /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
+    const int width = p->packed           ? w->widest - (p->first_packed + s->column) / LANES % w->widest
+                      : left <= w->widest ? left
+                                          : mlp_ceil_div(left, mlp_ceil_div(left, w->widest));
+    s->columns = mlp_min(width * LANES, p->n - s->column);
+    s->waiting = window(waiting->values, 0, waiting->columns);
+    return true;
+}
+
+/* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
+INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
+    uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
+    const bool deep = sparse && p->m == 1 && !p->b_transposed;
+    const int k = chunk->k, depth = deep ? k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
+    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
+    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
     if (sparse) mark_nonzeros(nonzero, chunk);
-    for (int done = 0; done < vectors;) {
-        /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
-        const int width = p->packed ? widest - (p->first_packed / LANES + done) % widest
-                                    : mlp_ceil_div(vectors - done, mlp_ceil_div(vectors - done, widest));
-        s->column = done * LANES;
-        s->columns = mlp_min(width * LANES, p->n - s->column);
-        s->waiting = window(sums, 0, waiting.columns);
-        done += width;
+    panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
+    while (next_panel(s, &walk, p)) {
         const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = 0; from == 0 || from < k; from += depth) {
             s->depth = mlp_min(depth, k - from);
@@ -99,16 +118,12 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
             s->last = from + depth >= k;
             s->a = (const real *)chunk->a.data + from * s->a_step;
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
-            load_b(s, p, from, room);
+            load_b(s, p, from, scratch);
             multiply_panel(s, deep            ? DEEP_TILE
                               : !skips        ? DENSE_TILES
                               : s->next_depth ? PREFETCHING_SPARSE_TILES
                                               : SPARSE_TILES);
         }
-        waiting.columns += s->columns;
-        if (done < vectors && waiting.columns + widest * LANES <= most_waiting) continue;
-        if (waits) s->apply_epilogue(s->epilogue, &waiting);
-        waiting.column += waiting.columns, waiting.columns = 0;
     }
 }
 

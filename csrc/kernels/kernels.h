@@ -20,11 +20,14 @@ static inline size_t mlp_scratch_bytes(size_t k) {
     return MLP_BLOCK_BYTES + MLP_CHUNK_ROWS * (k / 64 + 1) * 8;
 }
 
-/* What a narrow GEMM needs besides: the words of a chunk of A, stored either way round. */
-static inline size_t mlp_narrow_scratch_bytes(size_t k) {
+/* The words of a chunk of A, stored either way round. */
+static inline size_t mlp_words_bytes(size_t k) {
     return (MLP_CHUNK_ROWS + 16) * ((k < MLP_MOST_NARROW_INPUTS ? k : MLP_MOST_NARROW_INPUTS) / 32 + 2) *
            MLP_LINE;
 }
+
+/* What a narrow GEMM needs besides: those words, and as much again to split them (see byte_pairs.h). */
+static inline size_t mlp_narrow_scratch_bytes(size_t k) { return 2 * mlp_words_bytes(k); }
 
 /* A matrix of the network's float type, or a window into one. */
 typedef struct {

@@ -1,36 +1,17 @@
 /* The GEMM on narrow numbers. Compiled for each instruction set, MLP_PRECISION and MLP_DOT_PRODUCTS (see
  * simd/words.h), with MLP_KERNELS set. It narrows a chunk of A to words, and hands it to the usual tiles. */
 #include "blocks.h"
+#include "byte_pairs.h"
 #include "narrowing.h"
-
-/* ---- Packed weights: panels of PANEL outputs, each with a row of words for every GROUP inputs ---- */
-
-enum { ITEM = MLP_PRECISION / 8, PACKED_ROW = PANEL / (1 + HALF_WORDS) /* in lanes */ };
-
-static size_t packed_bytes(int inputs, int outputs) {
-    return (size_t)mlp_ceil_div(outputs, PANEL) * (size_t)mlp_ceil_div(inputs, GROUP) * PANEL * GROUP * ITEM;
-}
-
-static void pack(void *zeros, const void *values, int inputs, int outputs) {
-    for (ptrdiff_t j = 0; j < outputs; j++) {
-        char *column =
-            (char *)zeros + packed_bytes(inputs, (int)(j / PANEL * PANEL)) + j % PANEL * GROUP * ITEM;
-        for (ptrdiff_t p = 0; p < inputs; p++)
-            memcpy(column + (p / GROUP * PANEL * GROUP + p % GROUP) * ITEM,
-                   (const char *)values + (j * inputs + p) * ITEM, ITEM);
-    }
-}
+#include "packing.h"
 
 INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
-    const int column = p->first_packed + s->column;
-    real *const start = (real *)p->packed->words + column % PANEL / (1 + HALF_WORDS) +
-                        ((ptrdiff_t)(column / PANEL) * mlp_ceil_div(p->k, GROUP) + from) * PACKED_ROW;
-    s->b = (mlp_matrix){start, PACKED_ROW};
+    s->b = window(packed_panel(p, s->column), from, 0);
     prefetch_next_block(s, p, s->b, mlp_ceil_div(p->k, GROUP) - from - s->depth);
     if (!HALF_WORDS || s->b_has_half_words) return;
     const ptrdiff_t width = whole_vectors(s->columns);
     for (ptrdiff_t step = 0, depth = s->depth; step < depth; step++) {
-        const real *row = start + step * PACKED_ROW;
+        const real *row = at(s->b, step, 0);
         prefetch_vectors(row + STEPS_AHEAD * PACKED_ROW, PACKED_ROW / LANES, false);
         UNROLL
         for (int j = 0; j < PANEL; j += LANES)
@@ -38,8 +19,6 @@ INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
     }
     s->b = (mlp_matrix){room, width};
 }
-
-/* ---- The GEMM ---- */
 
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
 #ifdef NARROWS_WEIGHTS
@@ -76,6 +55,7 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         s.rows = chunk.m;
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
         const bool sparse = skipping_pays(&chunk);
+        if (!sparse && multiply_as_bytes(&s, p, &chunk, scratch)) continue;
         s.b_has_half_words = HALF_WORDS && widens_in_tiles(&chunk, sparse);
         multiply_chunk(&s, p, &chunk, sparse, scratch);
     }

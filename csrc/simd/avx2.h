@@ -47,5 +47,8 @@ INLINE words vdot_shorts(words a, words b, words c) {
 INLINE words vdot_bytes(words a, words b, words c) {
     return (words)_mm256_dpbusd_avx_epi32((__m256i)c, (__m256i)a, (__m256i)b);
 }
+#elif MLP_PRECISION == 8
+#define HAS_BYTE_PAIRS 1
+INLINE words vbyte_pairs(words a, words b) { return INTEGER(maddubs_epi16, a, b); }
 #endif
 #endif

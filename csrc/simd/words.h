@@ -13,7 +13,10 @@
  *   vload_bytes(p), vload_shorts(p)        half a vector of int8 as int16, or of uint16 as int32
  *   vdot_shorts(a, b, c)                   c + the two products in each lane; or else
  *   vdot_bytes(a, b, c), LEAST_BYTE        c + the four. The bytes of a run from LEAST_BYTE; b's are signed
- *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it */
+ *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it
+ * Beside vdot_shorts it may define HAS_BYTE_PAIRS, and:
+ *   vbyte_pairs(a, b)                      in each int16, two products of a's unsigned and b's signed bytes
+ */
 #ifndef MLP_WORDS_H
 #define MLP_WORDS_H
 

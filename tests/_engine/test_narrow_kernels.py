@@ -71,6 +71,11 @@ def int8_layer(random, inputs, outputs, values=None):
     return frozen(NarrowWeights("int8", values.astype(np.int8), *scales), random.normal(size=outputs))
 
 
+def unscaled(values):
+    scales = (np.ones(n, np.float32) for n in values.shape[::-1])
+    return frozen(NarrowWeights("int8", values.astype(np.int8), *scales), np.zeros(len(values)))
+
+
 def exact_int8(net, X):
     """The float32 steps that docs/quantizing.md states, around a product of int64."""
     w = net._model.narrow_weights[0]
@@ -105,9 +110,7 @@ def test_int8_at_the_extremes(logits, rows, inputs):
     """Every product is the largest there can be: pairs would saturate 16 bits, and sums nearly fill 32."""
     signs = np.resize([1, -1], inputs)
     values = 127 * np.resize([np.ones(inputs), -np.ones(inputs), signs, -signs], (32, inputs))
-    net = frozen(
-        NarrowWeights("int8", values.astype(np.int8), np.ones(inputs, "f4"), np.ones(32, "f4")), np.zeros(32)
-    )
+    net = unscaled(values)
     # In the third row both ends round outwards, so it takes all 256 values of a byte.
     halves = np.where(signs > 0, 126.5 + 1, -126.5)
     X = np.resize([np.full(inputs, 254), np.full(inputs, -254), halves, 127 * signs], (rows, inputs)).astype(
@@ -116,6 +119,44 @@ def test_int8_at_the_extremes(logits, rows, inputs):
     expected = exact_int8(net, X)
     assert abs(expected).max() == np.float32(254 * 127 * inputs)
     assert np.array_equal(logits(net, X, 1), expected)
+
+
+@pytest.mark.parametrize("logits", INT8)
+def test_int8_at_each_edge_of_signed_bytes(logits):
+    """AVX2 multiplies these as bytes but for a few large pairs, or gives up on meeting the flat rows."""
+    random = np.random.default_rng(0)
+    shapes = zip(
+        [16, 17, 18, 19, 23, 48, 259, 273, 20],
+        [256, 257, 258, 259, 287, 1023, 1025, 401, 2051],
+        [192, 193, 207, 209, 225, 255, 256, 201, 1100],
+        strict=True,
+    )
+    for case, (rows, inputs, outputs) in enumerate(shapes):
+        net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, 0)
+        if case == 5:
+            X[30:] = np.sign(X[30:])
+        assert np.array_equal(logits(net, X, 1), exact_int8(net, X)), (rows, inputs, outputs)
+
+
+@pytest.mark.parametrize("logits", INT8)
+def test_int8_where_pairs_of_bytes_begin_to_saturate(logits):
+    values = 127 * np.resize([[1, 1], [-1, -1], [1, -1], [-1, 1]], (192, 2)).repeat(128, axis=0)
+    net = unscaled(values.reshape(192, 256))
+    sizes = [0, 1, 2, 63, 64, 65, 66, 126, 127, 128, 129, 254]
+    pairs = np.array(list(itertools.product(sizes + [-size for size in sizes], repeat=2)))
+    pairs = pairs[np.ptp(pairs, axis=1) <= 254]
+    # Every row spans 254, so its steps are the values themselves.
+    low = np.minimum(pairs.min(axis=1, keepdims=True), (pairs.max(axis=1, keepdims=True) - 254).clip(-127, 0))
+    X = np.resize([1, -1, 0, 2], (len(pairs), 256)).astype(np.float32)
+    X[:, :2], X[:, 2:4] = pairs, low + [0, 254]
+    X[:, 4:] = X[:, 4:].clip(low, low + 254)
+    assert np.array_equal(logits(net, X, 1), X @ net.weights[0].T)
+
+
+def test_int8_activations_of_many_rows_are_those_of_each_row():
+    net = MLP([300, 700, 2], activation="gelu", seed=0).quantize("int8")
+    X = np.random.default_rng(0).normal(size=(70, 300)).astype(np.float32)
+    assert np.array_equal(net.activations(X)[0], [net.activations(row)[0] for row in X])
 
 
 @settings(max_examples=60)

@@ -1,0 +1,185 @@
+/* Exact products of int8 through an instruction that adds each two of them in only 16 bits.
+ *
+ * It is faster than multiplying int16, and cannot saturate where the two inputs are small. Most signed inputs
+ * are, since a row's extremes set its scale. So a chunk of A is split: its small words become bytes, and the
+ * few large ones are listed and multiplied as int16. The sums are the same either way.
+ *
+ * One operand must be unsigned. The weights therefore get 128 added, and each row's sums begin that much
+ * lower.
+ */
+#pragma once
+#include "blocks.h"
+#include "packing.h"
+
+#ifdef HAS_BYTE_PAIRS
+
+enum {
+    ONES = 0x00010001, /* a word that adds up another's two int16 */
+    BYTE_COLUMNS = DENSE_VECTORS * LANES,
+    BYTE_DEPTH = 256, /* words of four bytes; a block of B fills half of the L1 cache */
+    LARGE_SHARE = 10, /* with more than one large word in so many, nothing is gained */
+};
+
+typedef struct {
+    int32_t place;
+    real word;
+} large_word;
+
+typedef struct {
+    mlp_matrix bytes; /* with zeros for the large words */
+    large_word *large;
+    int starts[MLP_CHUNK_ROWS + 1]; /* of each row's large words */
+    int32_t byte_sums[MLP_CHUNK_ROWS];
+} split_rows;
+
+/* ---- Splitting A ---- */
+
+/* Both values of a small word fit a signed byte, and their sum times 255 fits 16 bits. */
+INLINE words are_large(words a) {
+    const words zeros = {0}, sums = vdot_shorts(a, ONES + zeros, zeros);
+    return (vdot_shorts(a, a, zeros) > 127 * 127) | (sums > 128) | (sums < -128);
+}
+
+INLINE void split_row(split_rows *a, int i, const real *row, int k) {
+    large_word *large = a->large + a->starts[i];
+    real *const bytes = at(a->bytes, i, 0);
+    words total = {0};
+    for (int from = 0; from < k; from += 64) {
+        uint64_t bits = 0;
+        for (int j = from; j < mlp_min(k, from + 64); j += 2 * LANES) {
+            words small[2];
+            UNROLL
+            for (int v = 0; v < 2; v++) {
+                const int place = j + v * LANES;
+                const words both = (words)(place < k ? vload(row + place) : vzero()),
+                            is_large = are_large(both);
+                bits |= vnonzero((vec)is_large) << (place - from);
+                small[v] = both & ~is_large;
+                total = vdot_shorts(small[v], ONES + (words){0}, total);
+            }
+            vstore(bytes + j / 2, (vec)vpack_bytes(small[0], small[1]));
+        }
+        for (; bits; bits &= bits - 1, large++) {
+            large->place = from + __builtin_ctzll(bits);
+            memcpy(&large->word, row + large->place, sizeof(real));
+        }
+    }
+    a->starts[i + 1] = (int)(large - a->large);
+    a->byte_sums[i] = 0;
+    for (int lane = 0; lane < LANES; lane++) a->byte_sums[i] += total[lane];
+}
+
+/* Gives up once the rows so far have too many large words, which also bounds what it writes to `room`. */
+NOINLINE bool split_chunk(split_rows *a, const mlp_gemm *chunk, void *room) {
+    a->bytes = (mlp_matrix){room, mlp_padded(mlp_ceil_div(chunk->k, 2), sizeof(real))};
+    a->large = (large_word *)at(a->bytes, chunk->m, 0);
+    a->starts[0] = 0;
+    for (int i = 0; i < chunk->m; i++) {
+        split_row(a, i, at(chunk->a, i, 0), chunk->k);
+        if (a->starts[i + 1] > (i + 4) * (chunk->k / LARGE_SHARE)) return false;
+    }
+    return true;
+}
+
+/* ---- Multiplying ---- */
+
+/* Begins the carried sums of a whole packed panel. */
+NOINLINE void multiply_large_words(real *carried, const split_rows *a, int rows, mlp_matrix b) {
+    for (int i = 0; i < rows; i++) {
+        wvec c[SPARSE_VECTORS];
+        UNROLL
+        for (int v = 0; v < SPARSE_VECTORS; v++) c[v] = (wvec){0} - 128 * a->byte_sums[i];
+        for (const large_word *w = a->large + a->starts[i]; w < a->large + a->starts[i + 1]; w++)
+            multiply_step(c, 1, SPARSE_VECTORS, true, &w->word, 0, at(b, w->place, 0));
+        UNROLL
+        for (int v = 0; v < SPARSE_VECTORS; v++) vstore(carried + i * PANEL + v * LANES, (vec)c[v]);
+    }
+}
+
+/* Each two rows of half words become one of unsigned bytes. A last odd row meets zeros in A, and is repeated.
+ */
+INLINE void join_half_words(real *out, mlp_matrix b, int rows) {
+    for (int p = 0; p < rows; p += 2) {
+        UNROLL
+        for (int j = 0; j < BYTE_COLUMNS; j += LANES, out += LANES) {
+            const uwords first = (uwords)vload_shorts(at(b, p, j / 2)),
+                         second = (uwords)vload_shorts(at(b, mlp_min(p + 1, rows - 1), j / 2));
+            vstore(out, (vec)((first | second << 16) ^ 0x80808080u));
+        }
+    }
+}
+
+/* As dense_tiles. Between them, a packed panel's tiles prefetch all of the next one. */
+INLINE int byte_tiles(const int rows, const panel *s, int i, const char **next) {
+    const ptrdiff_t pace = mlp_ceil_div(BYTE_COLUMNS * (int)sizeof(real) * rows, s->rows);
+    for (; i + rows <= s->rows; i += rows) {
+        prefetch_queued(s->prefetch, MOST_PREFETCHES);
+        wvec c[MOST_SUMS];
+        begin_tile(c, rows, DENSE_VECTORS, s, i);
+        const real *a = s->a + i * s->a_row, *b = s->b.data;
+        for (int left = s->depth; left > 0; left--, a++, b += BYTE_COLUMNS, *next += pace) {
+            __builtin_prefetch(*next, 0, 2);
+            UNROLL
+            for (int t = 0; t < rows * DENSE_VECTORS; t++)
+                c[t] = vdot_shorts(vbyte_pairs((words)vload(b + t % DENSE_VECTORS * LANES),
+                                               vbroadcast(a + t / DENSE_VECTORS * s->a_row)),
+                                   ONES + (words){0}, c[t]);
+        }
+        end_tile(c, rows, DENSE_VECTORS, s, i);
+    }
+    return i;
+}
+
+NOINLINE const char *byte_panel(const panel *given, const char *next) {
+    const panel copy = *given;
+    byte_tiles(1, &copy, byte_tiles(4, &copy, 0, &next), &next);
+    return next;
+}
+
+/* Adds the small words' products to the carried sums of s's panel, whose weights are b, and ends its tiles.
+ */
+INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix b, int k, const char *next,
+                                 real *room) {
+    panel part = *s;
+    part.first = false;
+    part.a_row = a->bytes.stride;
+    part.b.data = room;
+    for (int j = 0; j < s->columns; j += BYTE_COLUMNS) {
+        part.column = s->column + j;
+        part.columns = mlp_min(BYTE_COLUMNS, s->columns - j);
+        part.carried = s->carried + j;
+        part.waiting = window(s->waiting, 0, j);
+        for (int from = 0; from < k; from += 2 * BYTE_DEPTH) {
+            const int half_words = mlp_min(2 * BYTE_DEPTH, k - from);
+            part.depth = mlp_ceil_div(half_words, 2);
+            part.last = from + half_words == k;
+            part.a = at(a->bytes, 0, from / 2);
+            join_half_words(room, window(b, from, j / 2), half_words);
+            next = byte_panel(&part, next);
+        }
+    }
+}
+
+/* Splitting A takes a pass that the columns share, and joining B one that the rows share. */
+INLINE bool bytes_may_pay(const mlp_gemm *p, int rows) {
+    return rows >= 16 && p->k >= 256 && p->n >= 192 && p->first_packed % PANEL == 0;
+}
+
+/* As multiply_chunk. Returns false, undone, where that would be faster. */
+NOINLINE bool multiply_as_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *scratch) {
+    void *const past_words = (char *)chunk->a.data + mlp_words_bytes((size_t)p->k);
+    split_rows a;
+    if (!bytes_may_pay(p, chunk->m) || !split_chunk(&a, chunk, past_words)) return false;
+    panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
+    while (next_panel(s, &walk, p)) {
+        const mlp_matrix b = packed_panel(p, s->column),
+                         next = packed_panel(p, s->column + PANEL < p->n ? s->column + PANEL : 0);
+        multiply_large_words(s->carried, &a, s->rows, b);
+        multiply_small_words(s, &a, b, chunk->k, next.data, scratch);
+    }
+    return true;
+}
+
+#else
+#define multiply_as_bytes(...) false
+#endif
