@@ -39,7 +39,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def require_recent_sklearn(version: str) -> None:
     """An older one may be installed without our extra, and lacks parts that the estimators use."""
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (1, 9):
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (1, 10):
         raise ImportError(
-            f"this needs scikit-learn 1.9 or later, got {version}: run `pip install -U scikit-learn`"
+            f"this needs scikit-learn 1.10 or later, got {version}: run `pip install -U scikit-learn`"
         )

@@ -8,7 +8,6 @@ import mlpfast
 from mlpfast import MLP
 
 pytest.importorskip("sklearn")
-import for_skl2onnx  # noqa: F401
 from sklearn import neural_network
 from sklearn.decomposition import PCA
 from sklearn.neural_network import MLPClassifier, MLPRegressor

@@ -26,13 +26,15 @@ MLP([2, 2]).{call}(sys.argv[1])
 
 
 @pytest.mark.parametrize("package", ["sklearn", "tabular"])
-@pytest.mark.parametrize(("version", "refused"), [("1.8.0", True), ("1.9.0rc1", False), ("1.10.dev0", False)])
+@pytest.mark.parametrize(
+    ("version", "refused"), [("1.9.1", True), ("1.10.0rc1", False), ("1.11.dev0", False)]
+)
 def test_an_old_scikit_learn_is_refused_at_import(package, version, refused, monkeypatch):
     module = importlib.import_module(f"mlpfast.{package}")
     monkeypatch.setattr("sklearn.__version__", version)
     monkeypatch.setattr(sys, "meta_path", sys.meta_path[:])
     if refused:
-        with pytest.raises(ImportError, match=r"1\.9 or later, got 1\.8\.0"):
+        with pytest.raises(ImportError, match=r"1\.10 or later, got 1\.9\.1"):
             importlib.reload(module)
     else:
         assert importlib.reload(module) is module

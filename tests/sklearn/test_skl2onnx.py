@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import for_skl2onnx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -50,8 +49,7 @@ def test_a_regressor():
 @pytest.mark.parametrize("order", ["import skl2onnx; {}", "{}; assert 'skl2onnx' not in sys.modules"])
 def test_either_package_may_be_imported_first(order):
     code = f"""
-import importlib.util, runpy, sys
-runpy.run_path({for_skl2onnx.__file__!r})
+import importlib.util, sys
 {order.format("from mlpfast.sklearn import MLPRegressor")}
 model = MLPRegressor(max_iter=1).fit([[0.0], [1.0]], [0, 1])
 importlib.util.find_spec("skl2onnx")  # as libraries do to see whether it is installed
