@@ -83,6 +83,7 @@ static void load_inputs(mlp_worker *w, const training *run, mlp_rows next) {
         __builtin_prefetch(objective->labels + own_next.list[i]);
     if (!objective->labels && objective->loss != MLP_GIVEN_GRADIENT)
         prefetch_rows(p, &objective->targets, own_next, (mlp_range){0, objective->targets.columns});
+    mlp_prefetch_queued(&w->prefetch, 32);
 }
 
 static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, int64_t rows_before) {

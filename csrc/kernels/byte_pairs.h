@@ -113,7 +113,7 @@ INLINE void join_half_words(real *out, mlp_matrix b, int rows) {
 INLINE int byte_tiles(const int rows, const panel *s, int i, const char **next) {
     const ptrdiff_t pace = mlp_ceil_div(BYTE_COLUMNS * (int)sizeof(real) * rows, s->rows);
     for (; i + rows <= s->rows; i += rows) {
-        prefetch_queued(s->prefetch, MOST_PREFETCHES);
+        mlp_prefetch_queued(s->prefetch, MOST_PREFETCHES);
         wvec c[MOST_SUMS];
         begin_tile(c, rows, DENSE_VECTORS, s, i);
         const real *a = s->a + i * s->a_row, *b = s->b.data;

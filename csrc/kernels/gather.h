@@ -38,15 +38,24 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
         }
 }
 
+enum { AHEAD = 2048 };
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data;
     const ptrdiff_t stride = x->row_stride;
-    if (!mlp_has_contiguous_rows(x))
+    if (!mlp_has_contiguous_rows(x)) {
         convert_columns(out, x, type, item, scaling, rows, columns);
-    else
-        for (int i = 0; i < rows.count; i++)
-            convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
+        return;
+    }
+    const ptrdiff_t bytes = (ptrdiff_t)(columns.end - columns.begin) * item;
+    const int ahead = rows.list ? 1 + (int)(AHEAD / (bytes + MLP_LINE)) : rows.count;
+    for (int i = 0; i < rows.count; i++) {
+        if (i + ahead < rows.count) {
+            const char *later = data + rows.list[i + ahead] * stride + (ptrdiff_t)columns.begin * item;
+            for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE) __builtin_prefetch(later + done);
+        }
+        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
+    }
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

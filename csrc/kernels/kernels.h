@@ -78,6 +78,17 @@ typedef struct {
     mlp_span now, *next, *end;
 } mlp_prefetch_queue;
 
+static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefetch_queue *w, int lines) {
+    for (; lines > 0; lines -= 2, w->now.begin += 2 * MLP_LINE) {
+        if (w->now.begin >= w->now.end) {
+            if (w->next == w->end) return;
+            w->now = *w->next++;
+        }
+        __builtin_prefetch(w->now.begin);
+        __builtin_prefetch(w->now.begin + MLP_LINE);
+    }
+}
+
 /* A quantized dense op's weights, as its narrow kernels read them. All rows are padded to 128 elements. */
 struct mlp_packed_weights {
     const struct mlp_narrow_kernels *kernels;

@@ -47,22 +47,23 @@ INLINE vec elementwise_loss(vec *derivative, const mlp_loss loss, vec z, vec t, 
     }
 }
 
-static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
-                   const mlp_objective *objective, const double *factors, double factor, int rows,
-                   int columns) {
-    const mlp_loss kind = objective->loss;
+INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets,
+                           const void *parameters, const mlp_objective *objective, const double *factors,
+                           double factor, int rows, int columns) {
     const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
     double total = 0;
     for (int first = 0; first < rows; first += LANES) {
         const int count = mlp_min(LANES, rows - first);
         softmax_rows s;
         vec sums[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++) sums[i] = vzero();
         if (kind == MLP_CROSS_ENTROPY)
             prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), count, columns);
-        for (int i = 0; i < LANES; i++) {
+        for (int i = 0; i < count; i++) {
             vec sum = vzero(), derivative, value;
-            const real weight = (real)(factors && i < count ? factors[first + i] : factor);
-            for (int j = 0, row = first + i; i < count && j < columns; j += LANES) {
+            const real weight = (real)(factors ? factors[first + i] : factor);
+            for (int j = 0, row = first + i; j < columns; j += LANES) {
                 const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
                 if (kind == MLP_CROSS_ENTROPY) {
                     derivative = vload(at(dz, row, j)) * s.inverse[i] - t;
@@ -87,4 +88,17 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
         if (losses) memcpy((real *)losses + first, each, (size_t)count * sizeof(real));
     }
     return total;
+}
+
+static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
+                   const mlp_objective *objective, const double *factors, double factor, int rows,
+                   int columns) {
+#define OF_KIND(kind)                                                                                        \
+    loss_of_kind(kind, dz, losses, z, targets, parameters, objective, factors, factor, rows, columns)
+    switch (objective->loss) {
+    case MLP_CROSS_ENTROPY: return OF_KIND(MLP_CROSS_ENTROPY);
+    case MLP_SQUARED: return OF_KIND(MLP_SQUARED);
+    default: return OF_KIND(objective->loss);
+    }
+#undef OF_KIND
 }

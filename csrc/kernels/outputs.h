@@ -59,12 +59,13 @@ INLINE void sum_exps(vec *sums, mlp_matrix exps, mlp_matrix z, const real *maxim
 /* For up to LANES rows. `exps` is padded and may be z itself; without data, none are kept. */
 INLINE void prepare_softmax(softmax_rows *s, mlp_matrix exps, mlp_matrix z, int rows, int columns) {
     vec sums[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++) sums[i] = vsplat(1);
     row_maxima(s->maximum, z, rows, columns);
     int i = 0;
     for (; (int)LANES >= MOST_EXPS && i + MOST_EXPS <= rows; i += MOST_EXPS)
         sum_exps(sums, exps, z, s->maximum, i, MOST_EXPS, columns);
     for (; i < rows; i++) sum_exps(sums, exps, z, s->maximum, i, 1, columns);
-    for (; i < LANES; i++) sums[i] = vsplat(1);
     const vec totals = vfold(sums, LANES, false);
     vstore(s->inverse, 1 / totals);
     vstore(s->log_sum, vlog(totals));

@@ -48,17 +48,6 @@ typedef struct {
     mlp_prefetch_queue *prefetch;
 } panel;
 
-INLINE void prefetch_queued(mlp_prefetch_queue *w, int lines) {
-    for (; lines > 0; lines -= 2, w->now.begin += 2 * MLP_LINE) {
-        if (w->now.begin >= w->now.end) {
-            if (w->next == w->end) return;
-            w->now = *w->next++;
-        }
-        __builtin_prefetch(w->now.begin);
-        __builtin_prefetch(w->now.begin + MLP_LINE);
-    }
-}
-
 INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
     UNROLL
     for (int t = 0; t < rows * vectors; t++) c[t] = (wvec){0};
@@ -156,7 +145,7 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
     const real *next = s->next_b.data;
     int next_left = is_full && !half_words && i == 0 ? s->next_depth : 0;
     for (; i + rows <= end; i += rows) {
-        prefetch_queued(s->prefetch,
+        mlp_prefetch_queued(s->prefetch,
                         mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
@@ -211,7 +200,7 @@ INLINE void sparse_tiles(const int vectors, const bool half_words, const bool pr
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
     const int share = prefetches_b ? mlp_ceil_div(s->next_depth, s->rows) : 0;
     for (int i = 0, next = 0; i < s->rows; i++) {
-        prefetch_queued(&prefetch, 4 * GROUP);
+        mlp_prefetch_queued(&prefetch, 4 * GROUP);
         uint64_t nonzero = s->nonzero[i];
         if (!nonzero && zeros_change_nothing) continue;
         const real *a = s->a + i * s->a_row;
@@ -238,7 +227,7 @@ INLINE void sparse_rows(const int vectors, const bool prefetches_b, const panel 
 INLINE void deep_tile(const int vectors, const panel *s) {
     wvec c[SPARSE_VECTORS] = {0};
     for (ptrdiff_t from = 0; from < s->depth; from += SPARSE_DEPTH) {
-        prefetch_queued(s->prefetch, 4 * GROUP);
+        mlp_prefetch_queued(s->prefetch, 4 * GROUP);
         uint64_t nonzero = s->nonzero[from / SPARSE_DEPTH * MLP_CHUNK_ROWS];
         const real *a = s->a + from * s->a_step, *b = at(s->b, from, 0);
         __asm__("" : "+r"(a), "+r"(b)); /* or GCC keeps a pointer for each vector, and spills them */

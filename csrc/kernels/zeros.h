@@ -14,6 +14,15 @@ INLINE uint64_t nonzero_bits(const real *x, int count) {
     return bits;
 }
 
+enum { FEW_BITS = 256 }; /* which are found one by one sooner than a bit matrix is transposed */
+
+/* The same for the first column of x. */
+INLINE uint64_t nonzeros_down(mlp_matrix x, int count) {
+    uint64_t bits = 0;
+    for (int p = 0; p < count; p++) bits |= (vnonzero_words((vec)vbroadcast(at(x, p, 0))) & 1) << p;
+    return bits;
+}
+
 /* Swaps the off-diagonal quarters of a 64 x 64 bit matrix, then those of each quarter, and so on. */
 INLINE void transpose_bits(uint64_t bits[64]) {
     uint64_t low = 0xffffffffu;
@@ -40,8 +49,13 @@ static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p) {
     for (int from = 0; from < k; from += 64)
         for (int i = 0; i < rows; i += 64) {
             uint64_t *bits = nonzero + from / 64 * MLP_CHUNK_ROWS + i;
+            const int count = mlp_min(64, rows - i), steps = mlp_min(64, k - from);
+            if (count * steps <= FEW_BITS) {
+                for (int r = 0; r < count; r++) bits[r] = nonzeros_down(window(a, from, i + r), steps);
+                continue;
+            }
             for (int step = 0; step < 64; step++)
-                bits[step] = from + step < k ? nonzero_bits(at(a, from + step, i), mlp_min(64, rows - i)) : 0;
+                bits[step] = step < steps ? nonzero_bits(at(a, from + step, i), count) : 0;
             transpose_bits(bits);
         }
 }
