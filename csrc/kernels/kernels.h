@@ -26,7 +26,7 @@ static inline size_t mlp_words_bytes(size_t k) {
            MLP_LINE;
 }
 
-/* What a narrow GEMM needs besides: those words, and as much again to split them (see byte_pairs.h). */
+/* What a narrow GEMM needs besides: those words, and as much again for them as bytes. */
 static inline size_t mlp_narrow_scratch_bytes(size_t k) { return 2 * mlp_words_bytes(k); }
 
 /* A matrix of the network's float type, or a window into one. */

@@ -1,9 +1,12 @@
 /* The GEMM on narrow numbers. Compiled for each instruction set, MLP_PRECISION and MLP_DOT_PRODUCTS (see
  * simd/words.h), with MLP_KERNELS set. It narrows a chunk of A to words, and hands it to the usual tiles. */
 #include "blocks.h"
-#include "byte_pairs.h"
 #include "narrowing.h"
 #include "packing.h"
+#ifdef HAS_BYTE_PAIRS
+#include "dense_bytes.h"
+#include "sparse_bytes.h"
+#endif
 
 INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
     s->b = window(packed_panel(p, s->column), from, 0);
@@ -54,8 +57,13 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         mlp_gemm chunk = chunk_of(p, s.row);
         s.rows = chunk.m;
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
+#ifdef HAS_BYTE_PAIRS
+        void *const room = (char *)chunk.a.data + mlp_words_bytes((size_t)p->k);
+        if (rows.any_negative ? multiply_dense_bytes(&s, p, &chunk, room, scratch)
+                              : multiply_sparse_bytes(&s, p, &chunk, room, scratch))
+            continue;
+#endif
         const bool sparse = skipping_pays(&chunk);
-        if (!sparse && multiply_as_bytes(&s, p, &chunk, scratch)) continue;
         s.b_has_half_words = HALF_WORDS && widens_in_tiles(&chunk, sparse);
         multiply_chunk(&s, p, &chunk, sparse, scratch);
     }

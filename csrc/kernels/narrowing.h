@@ -7,6 +7,7 @@
 typedef struct {
     real scales[MLP_CHUNK_ROWS];
     int32_t offsets[MLP_CHUNK_ROWS];
+    bool any_negative;
 } row_scales;
 
 /* A row's values from j on, with zeros past its end. */
@@ -72,6 +73,7 @@ INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
     const int k = chunk->k, run = GROUP * LANES;
     const mlp_matrix a = chunk->a, out = {room, mlp_padded(mlp_ceil_div(k, GROUP), sizeof(real))};
     int32_t any_offset = 0;
+    rows->any_negative = false;
     for (int first = 0; first < chunk->m; first += LANES) {
         const int count = mlp_min(LANES, chunk->m - first);
         vec low, span;
@@ -79,6 +81,7 @@ INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
         const vec steps_per_unit = vwhere(span > (real)1e-30, STEPS / span);
         const words zeros = vround(vwhere(span <= REAL_MAX, -low * steps_per_unit));
         vstore(rows->scales + first, span / STEPS);
+        rows->any_negative |= vnonzero(low) != 0;
         for (int i = 0; i < count; i++) {
             const real *row = at(a, first + i, 0);
             const vec factor = vsplat(steps_per_unit[i]);

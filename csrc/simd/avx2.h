@@ -50,5 +50,12 @@ INLINE words vdot_bytes(words a, words b, words c) {
 #elif MLP_PRECISION == 8
 #define HAS_BYTE_PAIRS 1
 INLINE words vbyte_pairs(words a, words b) { return INTEGER(maddubs_epi16, a, b); }
+INLINE words vpack_unsigned_bytes(words a, words b) { return across_halves(INTEGER(packus_epi16, a, b)); }
+INLINE uint64_t vtrue_lanes(words mask) { return (uint64_t)_mm256_movemask_ps((vec)mask); }
+INLINE words vzip_shorts(words a, words b, const int upper) {
+    const __m256i low = (__m256i)INTEGER(unpacklo_epi16, a, b), high = (__m256i)INTEGER(unpackhi_epi16, a, b);
+    return (words)(upper ? _mm256_permute2x128_si256(low, high, 0x31)
+                         : _mm256_permute2x128_si256(low, high, 0x20));
+}
 #endif
 #endif

@@ -139,7 +139,7 @@ def test_int8_at_each_edge_of_signed_bytes(logits):
 
 
 @pytest.mark.parametrize("logits", INT8)
-def test_int8_where_pairs_of_bytes_begin_to_saturate(logits):
+def test_int8_where_signed_pairs_begin_to_saturate(logits):
     values = 127 * np.resize([[1, 1], [-1, -1], [1, -1], [-1, 1]], (192, 2)).repeat(128, axis=0)
     net = unscaled(values.reshape(192, 256))
     sizes = [0, 1, 2, 63, 64, 65, 66, 126, 127, 128, 129, 254]
@@ -153,9 +153,22 @@ def test_int8_where_pairs_of_bytes_begin_to_saturate(logits):
     assert np.array_equal(logits(net, X, 1), X @ net.weights[0].T)
 
 
-def test_int8_activations_of_many_rows_are_those_of_each_row():
-    net = MLP([300, 700, 2], activation="gelu", seed=0).quantize("int8")
-    X = np.random.default_rng(0).normal(size=(70, 300)).astype(np.float32)
+@pytest.mark.parametrize("logits", INT8)
+def test_int8_where_unsigned_pairs_begin_to_saturate(logits):
+    """Whole rows of one pair, among sparse rows that lead AVX2 to multiply bytes."""
+    net = unscaled(np.resize([127, -127, 1, -1], (64, 1)).repeat(600, axis=1))
+    sizes = [0, 1, 4, 5, 64, 65, 66, 128, 129, 130, 254]
+    pairs = np.array(list(itertools.product(sizes, repeat=2)))
+    X = np.resize([3, 0, 0, 0], (7 * len(pairs), 600)).astype(np.float32)
+    X[3::7] = np.tile(pairs, 300)
+    X[:, -1] = 254
+    assert np.array_equal(logits(net, X, 1), exact_int8(net, X))
+
+
+@pytest.mark.parametrize("least", [-np.inf, 0])
+def test_int8_activations_of_many_rows_are_those_of_each_row(least):
+    net = MLP([1100, 700, 2], activation="gelu", seed=0, threads=1).quantize("int8")
+    X = np.random.default_rng(0).normal(size=(70, 1100)).astype(np.float32).clip(min=least)
     assert np.array_equal(net.activations(X)[0], [net.activations(row)[0] for row in X])
 
 

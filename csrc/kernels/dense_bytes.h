@@ -1,17 +1,13 @@
-/* Exact products of int8 through an instruction that adds each two of them in only 16 bits.
+/* Exact products of int8 for a dense A of both signs, through vbyte_pairs.
  *
- * It is faster than multiplying int16, and cannot saturate where the two inputs are small. Most signed inputs
- * are, since a row's extremes set its scale. So a chunk of A is split: its small words become bytes, and the
- * few large ones are listed and multiplied as int16. The sums are the same either way.
+ * That instruction is faster than the one for int16, but it adds in only 16 bits, which large inputs would
+ * saturate. A row's extremes set its scale, so few are large. A chunk of A is therefore split: its small
+ * words become bytes, and the large ones are listed and multiplied as int16.
  *
- * One operand must be unsigned. The weights therefore get 128 added, and each row's sums begin that much
- * lower.
- */
+ * One operand must be unsigned, so the weights get 128 added, and each row's sums begin that much lower. */
 #pragma once
 #include "blocks.h"
 #include "packing.h"
-
-#ifdef HAS_BYTE_PAIRS
 
 enum {
     ONES = 0x00010001, /* a word that adds up another's two int16 */
@@ -53,7 +49,7 @@ INLINE void split_row(split_rows *a, int i, const real *row, int k) {
                 const int place = j + v * LANES;
                 const words both = (words)(place < k ? vload(row + place) : vzero()),
                             is_large = are_large(both);
-                bits |= vnonzero((vec)is_large) << (place - from);
+                bits |= vtrue_lanes(is_large) << (place - from);
                 small[v] = both & ~is_large;
                 total = vdot_shorts(small[v], ONES + (words){0}, total);
             }
@@ -161,15 +157,16 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
 }
 
 /* Splitting A takes a pass that the columns share, and joining B one that the rows share. */
-INLINE bool bytes_may_pay(const mlp_gemm *p, int rows) {
-    return rows >= 16 && p->k >= 256 && p->n >= 192 && p->first_packed % PANEL == 0;
+INLINE bool splitting_may_pay(const mlp_gemm *p, const mlp_gemm *chunk) {
+    return chunk->m >= 16 && p->k >= 256 && p->n >= 192 && p->first_packed % PANEL == 0 &&
+           !skipping_pays(chunk);
 }
 
 /* As multiply_chunk. Returns false, undone, where that would be faster. */
-NOINLINE bool multiply_as_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *scratch) {
-    void *const past_words = (char *)chunk->a.data + mlp_words_bytes((size_t)p->k);
+NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *room,
+                                   void *scratch) {
     split_rows a;
-    if (!bytes_may_pay(p, chunk->m) || !split_chunk(&a, chunk, past_words)) return false;
+    if (!splitting_may_pay(p, chunk) || !split_chunk(&a, chunk, room)) return false;
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const mlp_matrix b = packed_panel(p, s->column),
@@ -179,7 +176,3 @@ NOINLINE bool multiply_as_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chu
     }
     return true;
 }
-
-#else
-#define multiply_as_bytes(...) false
-#endif
