@@ -92,8 +92,7 @@ NOINLINE void multiply_large_words(real *carried, const split_rows *a, int rows,
     }
 }
 
-/* Each two rows of half words become one of unsigned bytes. A last odd row meets zeros in A, and is repeated.
- */
+/* Two rows of half words become one of unsigned bytes. An odd last row is repeated, against zeros in A. */
 INLINE void join_half_words(real *out, mlp_matrix b, int rows) {
     for (int p = 0; p < rows; p += 2) {
         UNROLL
@@ -132,8 +131,7 @@ NOINLINE const char *byte_panel(const panel *given, const char *next) {
     return next;
 }
 
-/* Adds the small words' products to the carried sums of s's panel, whose weights are b, and ends its tiles.
- */
+/* Adds the small words' products to the carried sums of a panel whose weights are b, and ends its tiles. */
 INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix b, int k, const char *next,
                                  real *room) {
     panel part = *s;

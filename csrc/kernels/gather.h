@@ -38,7 +38,8 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
         }
 }
 
-enum { AHEAD = 2048 };
+enum { BYTES_AHEAD = 2048 }; /* of the copy, in listed rows, which the CPU's own prefetcher cannot foresee */
+
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data;
@@ -48,11 +49,12 @@ INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_ty
         return;
     }
     const ptrdiff_t bytes = (ptrdiff_t)(columns.end - columns.begin) * item;
-    const int ahead = rows.list ? 1 + (int)(AHEAD / (bytes + MLP_LINE)) : rows.count;
+    const int ahead = rows.list ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : rows.count;
     for (int i = 0; i < rows.count; i++) {
         if (i + ahead < rows.count) {
             const char *later = data + rows.list[i + ahead] * stride + (ptrdiff_t)columns.begin * item;
-            for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE) __builtin_prefetch(later + done);
+            for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE)
+                __builtin_prefetch(later + done);
         }
         convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
     }

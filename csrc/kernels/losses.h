@@ -90,6 +90,7 @@ INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp
     return total;
 }
 
+/* The usual losses get loops of their own. */
 static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
                    const mlp_objective *objective, const double *factors, double factor, int rows,
                    int columns) {

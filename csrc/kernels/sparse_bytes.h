@@ -39,7 +39,8 @@ INLINE void sort_words(sorted_words *out, const real *row, int count) {
             over_small |= vtrue_lanes(sum > MOST_MEDIUM / 2) << place;
             large |= vtrue_lanes(sum > MOST_MEDIUM) << place;
         }
-        vstore((real *)(out->pairs + j), (vec)vpack_unsigned_bytes(a[0], a[1]));
+        const words bytes = vpack_unsigned_bytes(a[0], a[1]);
+        memcpy(out->pairs + j, &bytes, sizeof bytes);
     }
     uint64_t small = nonzero & ~over_small;
     small &= small - (uint64_t)(__builtin_popcountll(small) & 1);
