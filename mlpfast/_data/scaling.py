@@ -117,10 +117,13 @@ def first_scaling(
     is_plain = (abs(summary.mean) < 0.2) & (abs(variances - 1) < 0.3).any(axis=0)
     is_plain |= is_pixel & (summary.filled <= 0.5) & (summary.high >= SMALL / 2)
     may_stay = not forced and not 0 < max(largest, -summary.low.min()) < SMALL
-    s, values = measure(some := np.flatnonzero(~(is_plain & may_stay)))
+    some, drift = np.flatnonzero(~(is_plain & may_stay)), Drift(*np.zeros((2, width)))
+    if len(some) == 0:
+        return None, drift
+    s, values = measure(some)
     settled, unproven = _judge(s, values, 0, 1, is_pixel)
     if may_stay and (settled | unproven).all():
-        drift, found = Drift(*np.zeros((2, width))), _drift(s, values, settled)
+        found = _drift(s, values, settled)
         drift.evidence[some], drift.centre[some] = found.evidence, found.centre
         return None, drift
     if len(some) < width:
