@@ -146,7 +146,7 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
     int next_left = is_full && !half_words && i == 0 ? s->next_depth : 0;
     for (; i + rows <= end; i += rows) {
         mlp_prefetch_queued(s->prefetch,
-                        mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
+                            mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
         const real *a = s->a + i * a_row, *b = s->b.data;

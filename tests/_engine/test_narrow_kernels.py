@@ -148,7 +148,7 @@ def test_int8_where_signed_pairs_begin_to_saturate(logits):
     # Every row spans 254, so its steps are the values themselves.
     low = np.minimum(pairs.min(axis=1, keepdims=True), (pairs.max(axis=1, keepdims=True) - 254).clip(-127, 0))
     X = np.resize([1, -1, 0, 2], (len(pairs), 256)).astype(np.float32)
-    X[:, :2], X[:, 2:4] = pairs, low + [0, 254]
+    X[:, :2], X[:, 2:4] = pairs, low + np.array([0, 254])
     X[:, 4:] = X[:, 4:].clip(low, low + 254)
     assert np.array_equal(logits(net, X, 1), X @ net.weights[0].T)
 
