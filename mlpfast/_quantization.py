@@ -14,9 +14,9 @@ from ._narrow import NarrowWeights
 from ._parameters import Parameters
 
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
-# With no dot product of int8, a layer gains only with this many products for each input and output, or
-# twice as many where float32 skips a ReLU's zeros.
-LEAST_REUSE = 24
+# With no dot product of int8, a layer gains only with this many products for each input and output; with
+# more where float32 skips a ReLU's zeros.
+LEAST_REUSE, LEAST_REUSE_AFTER_RELU = 24, 40
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.
 LIMITS = {"bfloat16": (0.001, 0.01), "int8": (0.005, 0.02)}
@@ -98,8 +98,9 @@ def _nonzero_shares(model: Model, x: Inputs, rows: Array) -> list[float]:
 def _narrow(model: Model, layer: int, precision: str) -> NarrowWeights:
     ops, weights = model.architecture.ops, model.weights[layer]
     op = model.architecture.dense_ops[layer]
-    skips_half = op.source > 0 and ops[op.source - 1].activation == "relu"
-    is_slower = precision == "int8" and weights.size < LEAST_REUSE * (1 + skips_half) * sum(weights.shape)
+    follows_relu = op.source > 0 and ops[op.source - 1].activation == "relu"
+    least_reuse = LEAST_REUSE_AFTER_RELU if follows_relu else LEAST_REUSE
+    is_slower = precision == "int8" and weights.size < least_reuse * sum(weights.shape)
     is_slower &= not (_engine.uses_dot_products() and _engine.has_dot_products(model.isa, precision))
     return replace(NarrowWeights.of(weights, precision), float_products=is_slower)
 
