@@ -15,6 +15,7 @@ enum {
     BYTE_DEPTH = 256, /* words of four bytes; a block of B fills half of the L1 cache */
     LARGE_SHARE = 10, /* with more than one large word in so many, nothing is gained */
 };
+_Static_assert(LARGE_SHARE >= 5, "the bytes and the list together must be no larger than the words");
 
 typedef struct {
     int32_t place;
@@ -30,7 +31,8 @@ typedef struct {
 
 /* ---- Splitting A ---- */
 
-/* Both values of a small word fit a signed byte, and their sum times 255 fits 16 bits. */
+/* True unless both values fit a signed byte, which their squares show, and 255 times their sum fits 16 bits.
+ */
 INLINE words are_large(words a) {
     const words zeros = {0}, sums = vdot_shorts(a, ONES + zeros, zeros);
     return (vdot_shorts(a, a, zeros) > 127 * 127) | (sums > 128) | (sums < -128);
@@ -160,7 +162,7 @@ INLINE bool splitting_may_pay(const mlp_gemm *p, const mlp_gemm *chunk) {
            !skipping_pays(chunk);
 }
 
-/* As multiply_chunk. Returns false, undone, where that would be faster. */
+/* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
 NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *room,
                                    void *scratch) {
     split_rows a;

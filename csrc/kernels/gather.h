@@ -38,7 +38,7 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
         }
 }
 
-enum { BYTES_AHEAD = 2048 }; /* of the copy, in listed rows, which the CPU's own prefetcher cannot foresee */
+enum { BYTES_AHEAD = 2048 }; /* how far ahead to prefetch listed rows, which the CPU cannot foresee */
 
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {

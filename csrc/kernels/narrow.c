@@ -38,7 +38,7 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
  * shares the load between its rows, which hides the one instruction that widens int8. */
 INLINE bool widens_in_tiles(const mlp_gemm *chunk, bool sparse) {
     if (!sparse) return GROUP > 1 || chunk->m <= 48;
-    return chunk->m <= 5 * GROUP || (float)chunk->m * density_of_a(chunk) <= 5 * GROUP;
+    return chunk->m <= FEW_ROWS || (float)chunk->m * density_of_a(chunk) <= FEW_ROWS;
 }
 
 static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {

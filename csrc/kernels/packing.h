@@ -4,6 +4,8 @@
 
 enum { ITEM = MLP_PRECISION / 8, PACKED_ROW = PANEL / (1 + HALF_WORDS) /* in lanes */ };
 
+enum { FEW_ROWS = 5 * GROUP }; /* too few to repay a pass that widens a block of half words */
+
 static size_t packed_bytes(int inputs, int outputs) {
     return (size_t)mlp_ceil_div(outputs, PANEL) * (size_t)mlp_ceil_div(inputs, GROUP) * PANEL * GROUP * ITEM;
 }

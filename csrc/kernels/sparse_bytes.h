@@ -12,9 +12,9 @@ typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t ushorts __attribute__((vector_size(VECTOR_BYTES)));
 
 enum {
-    MOST_MEDIUM = INT16_MAX / 127,  /* the sum of a word's two values */
+    MOST_MEDIUM = INT16_MAX / 127,  /* the greatest sum of a word's two values; no weight is -128 */
     PAIRS_DEPTH = 2 * SPARSE_DEPTH, /* a block of B fills half of the L1 cache */
-    /* Of A at once. Every panel takes the same branches, and the CPU can learn about so many. */
+    /* Every panel takes the same branches, and the CPU can learn those of about so many words of A. */
     LEARNT_WORDS = 1 << 14,
 };
 
@@ -43,7 +43,7 @@ INLINE void sort_words(sorted_words *out, const real *row, int count) {
         memcpy(out->pairs + j, &bytes, sizeof bytes);
     }
     uint64_t small = nonzero & ~over_small;
-    small &= small - (uint64_t)(__builtin_popcountll(small) & 1);
+    small &= small - (uint64_t)(__builtin_popcountll(small) & 1); /* an odd one out goes alone */
     out->small = small, out->medium = nonzero & ~small & ~large, out->large = large;
 }
 
@@ -53,7 +53,7 @@ NOINLINE void sort_rows(sorted_words *out, mlp_matrix a, int rows, int k) {
             sort_words(out++, at(a, i, from), mlp_min(SPARSE_DEPTH, k - from));
 }
 
-/* Compares measured cycles for one panel with those of the tiles of int16, on a few runs spread over A. */
+/* Compares a panel's cycles on a Zen 3 with those of the tiles of int16, on a few runs spread over A. */
 INLINE bool sorting_pays(const mlp_gemm *chunk) {
     if (chunk->m == 1 || chunk->n < 48) return false;
     const int samples = mlp_min(6, chunk->m / 2), run = mlp_min(SPARSE_DEPTH, chunk->k);
@@ -67,7 +67,7 @@ INLINE bool sorting_pays(const mlp_gemm *chunk) {
         large += __builtin_popcountll(w.large);
     }
     const float bytes = 3.5f * (float)small + 4.7f * (float)medium + 7.5f * (float)large,
-                sparse = (chunk->m <= 5 * GROUP ? 7.5f : 4.9f) * (float)(small + medium + large),
+                sparse = (chunk->m <= FEW_ROWS ? 7.5f : 4.9f) * (float)(small + medium + large),
                 dense = (5.4f * (float)run - 45) * (float)samples;
     return bytes < sparse && bytes < dense;
 }
@@ -152,7 +152,7 @@ NOINLINE void sorted_panel(const panel *given, const sorted_words *sorted, int s
 
 /* ---- The chunk ---- */
 
-/* s's rows, whose words are `a`. */
+/* Multiplies the rows that s names, whose words are in `a`. */
 INLINE void multiply_sorted(panel *s, const mlp_gemm *p, mlp_matrix a, sorted_words *sorted, void *scratch) {
     const int k = mlp_ceil_div(p->k, GROUP);
     sort_rows(sorted, a, s->rows, k);
@@ -172,7 +172,7 @@ INLINE void multiply_sorted(panel *s, const mlp_gemm *p, mlp_matrix a, sorted_wo
         }
 }
 
-/* As multiply_chunk. Returns false, undone, where that would be faster. */
+/* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
 NOINLINE bool multiply_sparse_bytes(const panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *room,
                                     void *scratch) {
     if (!sorting_pays(chunk)) return false;

@@ -14,8 +14,6 @@ INLINE uint64_t nonzero_bits(const real *x, int count) {
     return bits;
 }
 
-enum { FEW_BITS = 256 }; /* which are found one by one sooner than a bit matrix is transposed */
-
 /* The same for the first column of x. */
 INLINE uint64_t nonzeros_down(mlp_matrix x, int count) {
     uint64_t bits = 0;
@@ -35,6 +33,8 @@ INLINE void transpose_bits(uint64_t bits[64]) {
                 bits[i + half] ^= differing;
             }
 }
+
+enum { FEW_BITS = 256 }; /* which are found one by one sooner than a bit matrix is transposed */
 
 /* nonzero[block * MLP_CHUNK_ROWS + i] gets the bits of A(i, 64 * block ...), for a chunk of rows. */
 static void mark_nonzeros(uint64_t *nonzero, const mlp_gemm *p) {
