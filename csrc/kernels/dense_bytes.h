@@ -31,8 +31,7 @@ typedef struct {
 
 /* ---- Splitting A ---- */
 
-/* True unless both values fit a signed byte, which their squares show, and 255 times their sum fits 16 bits.
- */
+/* True unless both values fit a signed byte, as their squares show, and 255 times their sum fits int16. */
 INLINE words are_large(words a) {
     const words zeros = {0}, sums = vdot_shorts(a, ONES + zeros, zeros);
     return (vdot_shorts(a, a, zeros) > 127 * 127) | (sums > 128) | (sums < -128);

@@ -15,10 +15,10 @@
  *   vdot_bytes(a, b, c), LEAST_BYTE        c + the four. The bytes of a run from LEAST_BYTE; b's are signed
  *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it
  * Beside vdot_shorts it may define HAS_BYTE_PAIRS, and:
- *   vbyte_pairs(a, b)                      the saturated int16 sum of each two products; a's bytes are
- * unsigned vzip_shorts(a, b, upper)               an int16 of a and one of b in each lane, from one half of
- * both vpack_unsigned_bytes(a, b)             as vpack_bytes, for values from 0 to 255 vtrue_lanes(mask) a
- * bit for each lane of a comparison that is true */
+ *   vbyte_pairs(a, b)                      each two products as a saturated int16; a's bytes are unsigned
+ *   vzip_shorts(a, b, upper)               an int16 of a and one of b in each lane, from one half of both
+ *   vpack_unsigned_bytes(a, b)             as vpack_bytes, for values from 0 to 255
+ *   vtrue_lanes(mask)                      a bit for each lane of a comparison that is true */
 #ifndef MLP_WORDS_H
 #define MLP_WORDS_H
 
