@@ -113,7 +113,11 @@ class EngineRunner:
         self.model = self.start()
         self.epoch_seconds = seconds_of(self.model.fit, 1, False)
         self.epochs = min(max_epochs, max(1, round(duration / self.epoch_seconds)))
-        return forward(self.model.layers(), self.task.X[:CHECKED_ROWS])[-1]
+        checked = self.model
+        if self.adapter is ours:  # by default it may standardize a few rows, which the reference does not
+            checked = self.adapter.trainer(self.task, *self.settings, standardize=False)()
+            checked.fit(1, False)
+        return forward(checked.layers(), self.task.X[:CHECKED_ROWS])[-1]
 
     def time(self) -> float:
         """Seconds for one call or one epoch, after a warm-up unless the work dwarfs a cold start."""

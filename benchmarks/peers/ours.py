@@ -21,9 +21,10 @@ def predictor(task: Task, threads: int | None, backend: str = "auto") -> Predict
     return task.workload.predictor(net if task.precision == "float32" else net.quantize(task.precision))
 
 
-def trainer(task: Task, threads: int | None, backend: str = "auto") -> Callable[[], Model]:
+def trainer(task: Task, threads: int | None, backend: str = "auto", **settings: Any) -> Callable[[], Model]:
     def start() -> Model:
-        net = task.workload.network(threads=threads, backend=backend)  # the task's weights come from its seed
+        # The task's weights come from its seed.
+        net = task.workload.network(threads=threads, backend=backend, **settings)
         return Model(
             lambda epochs, shuffle: task.workload.fit(
                 net, task.X, task.y, epochs, shuffle=shuffle, precision=task.precision
