@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 
 static const double WORK_BETWEEN_ASKING = 1e9; /* rows times parameters */
-enum { FIRST_PREFETCHES = 32 };                /* lines */
 
 /* What stays the same through a call of mlp_train, on lines that no one writes while all goes well. */
 typedef struct {
@@ -84,8 +83,6 @@ static void load_inputs(mlp_worker *w, const training *run, mlp_rows next) {
         __builtin_prefetch(objective->labels + own_next.list[i]);
     if (!objective->labels && objective->loss != MLP_GIVEN_GRADIENT)
         prefetch_rows(p, &objective->targets, own_next, (mlp_range){0, objective->targets.columns});
-    /* A tiny network has too few tiles to get through even a short queue. */
-    mlp_prefetch_queued(&w->prefetch, FIRST_PREFETCHES);
 }
 
 static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, int64_t rows_before) {

@@ -101,24 +101,29 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
     return true;
 }
 
+/* Moves s to the block of at most `depth` words that begins at word `from` of the chunk's A. */
+INLINE void begin_block(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, int from, int depth, real *room) {
+    s->depth = mlp_min(depth, chunk->k - from);
+    s->first = from == 0;
+    s->last = from + depth >= chunk->k;
+    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
+    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
+    s->a = (const real *)chunk->a.data + from * s->a_step;
+    load_b(s, p, from, room);
+}
+
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
     const bool deep = sparse && p->m == 1 && !p->b_transposed;
     const int k = chunk->k, depth = deep ? k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
-    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
-    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
     if (sparse) mark_nonzeros(nonzero, chunk);
     panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = 0; from == 0 || from < k; from += depth) {
-            s->depth = mlp_min(depth, k - from);
-            s->first = from == 0;
-            s->last = from + depth >= k;
-            s->a = (const real *)chunk->a.data + from * s->a_step;
+            begin_block(s, p, chunk, from, depth, scratch);
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
-            load_b(s, p, from, scratch);
             multiply_panel(s, deep            ? DEEP_TILE
                               : !skips        ? DENSE_TILES
                               : s->next_depth ? PREFETCHING_SPARSE_TILES

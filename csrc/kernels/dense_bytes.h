@@ -10,7 +10,6 @@
 #include "packing.h"
 
 enum {
-    ONES = 0x00010001, /* a word that adds up another's two int16 */
     BYTE_COLUMNS = DENSE_VECTORS * LANES,
     BYTE_DEPTH = 256, /* words of four bytes; a block of B fills half of the L1 cache */
     LARGE_SHARE = 10, /* with more than one large word in so many, nothing is gained */
@@ -33,7 +32,7 @@ typedef struct {
 
 /* True unless both values fit a signed byte, as their squares show, and 255 times their sum fits int16. */
 INLINE words are_large(words a) {
-    const words zeros = {0}, sums = vdot_shorts(a, ONES + zeros, zeros);
+    const words zeros = {0}, sums = vadd_shorts(a, zeros);
     return (vdot_shorts(a, a, zeros) > 127 * 127) | (sums > 128) | (sums < -128);
 }
 
@@ -52,7 +51,7 @@ INLINE void split_row(split_rows *a, int i, const real *row, int k) {
                             is_large = are_large(both);
                 bits |= vtrue_lanes(is_large) << (place - from);
                 small[v] = both & ~is_large;
-                total = vdot_shorts(small[v], ONES + (words){0}, total);
+                total = vadd_shorts(small[v], total);
             }
             vstore(bytes + j / 2, (vec)vpack_bytes(small[0], small[1]));
         }
@@ -81,15 +80,16 @@ NOINLINE bool split_chunk(split_rows *a, const mlp_gemm *chunk, void *room) {
 /* ---- Multiplying ---- */
 
 /* Begins the carried sums of a whole packed panel. */
-NOINLINE void multiply_large_words(real *carried, const split_rows *a, int rows, mlp_matrix b) {
-    for (int i = 0; i < rows; i++) {
+NOINLINE void multiply_large_words(const panel *given, const split_rows *a, mlp_matrix b) {
+    panel s = *given;
+    s.last = false;
+    for (int i = 0; i < s.rows; i++) {
         wvec c[SPARSE_VECTORS];
         UNROLL
         for (int v = 0; v < SPARSE_VECTORS; v++) c[v] = (wvec){0} - 128 * a->byte_sums[i];
         for (const large_word *w = a->large + a->starts[i]; w < a->large + a->starts[i + 1]; w++)
             multiply_step(c, 1, SPARSE_VECTORS, true, &w->word, 0, at(b, w->place, 0));
-        UNROLL
-        for (int v = 0; v < SPARSE_VECTORS; v++) vstore(carried + i * PANEL + v * LANES, (vec)c[v]);
+        end_tile(c, 1, SPARSE_VECTORS, &s, i);
     }
 }
 
@@ -117,9 +117,9 @@ INLINE int byte_tiles(const int rows, const panel *s, int i, const char **next) 
             __builtin_prefetch(*next, 0, 2);
             UNROLL
             for (int t = 0; t < rows * DENSE_VECTORS; t++)
-                c[t] = vdot_shorts(vbyte_pairs((words)vload(b + t % DENSE_VECTORS * LANES),
+                c[t] = vadd_shorts(vbyte_pairs((words)vload(b + t % DENSE_VECTORS * LANES),
                                                vbroadcast(a + t / DENSE_VECTORS * s->a_row)),
-                                   ONES + (words){0}, c[t]);
+                                   c[t]);
         }
         end_tile(c, rows, DENSE_VECTORS, s, i);
     }
@@ -156,21 +156,20 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
 }
 
 /* Splitting A takes a pass that the columns share, and joining B one that the rows share. */
-INLINE bool splitting_may_pay(const mlp_gemm *p, const mlp_gemm *chunk) {
-    return chunk->m >= 16 && p->k >= 256 && p->n >= 192 && p->first_packed % PANEL == 0 &&
-           !skipping_pays(chunk);
+INLINE bool splitting_may_pay(const mlp_gemm *chunk) {
+    return chunk->m >= 16 && chunk->k >= 256 / GROUP && chunk->n >= 192 && chunk->first_packed % PANEL == 0;
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
 NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *room,
                                    void *scratch) {
     split_rows a;
-    if (!splitting_may_pay(p, chunk) || !split_chunk(&a, chunk, room)) return false;
+    if (!splitting_may_pay(chunk) || !split_chunk(&a, chunk, room)) return false;
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const mlp_matrix b = packed_panel(p, s->column),
                          next = packed_panel(p, s->column + PANEL < p->n ? s->column + PANEL : 0);
-        multiply_large_words(s->carried, &a, s->rows, b);
+        multiply_large_words(s, &a, b);
         multiply_small_words(s, &a, b, chunk->k, next.data, scratch);
     }
     return true;

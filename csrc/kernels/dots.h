@@ -2,6 +2,7 @@
  * No lane is wasted on a narrow result and nothing is transposed. */
 #pragma once
 #include "epilogue.h"
+#include "tiles.h"
 
 enum { DOT_SUMS = REGISTERS == 32 ? 16 : 8, DOT_ROWS = 64, DOT_COLUMNS = 64 };
 
@@ -23,6 +24,7 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
     UNROLL
     for (int q = 0; q < columns; q++) b[q] = at(p->b, block->column + mlp_min(j + q, block->columns - 1), 0);
     for (int i = 0; i < block->rows; i += rows) {
+        mlp_prefetch_queued(p->prefetch, mlp_min(MOST_PREFETCHES, 1 + k * sums / LANES / FMAS_PER_PREFETCH));
         vec c[DOT_SUMS];
         real totals[DOT_SUMS + LANES];
         UNROLL

@@ -10,7 +10,9 @@
 
 INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
     s->b = window(packed_panel(p, s->column), from, 0);
-    prefetch_next_block(s, p, s->b, mlp_ceil_div(p->k, GROUP) - from - s->depth);
+    /* What follows a whole panel is the one that lies below it. */
+    const int panels = s->columns == PANEL && s->column + PANEL < p->n ? 2 : 1;
+    prefetch_next_block(s, p, s->b, panels * mlp_ceil_div(p->k, GROUP) - from - s->depth);
     if (!HALF_WORDS || s->b_has_half_words) return;
     const ptrdiff_t width = whole_vectors(s->columns);
     for (ptrdiff_t step = 0, depth = s->depth; step < depth; step++) {
@@ -59,11 +61,12 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
 #ifdef HAS_BYTE_PAIRS
         void *const room = (char *)chunk.a.data + mlp_words_bytes((size_t)p->k);
-        if (rows.any_negative ? multiply_dense_bytes(&s, p, &chunk, room, scratch)
-                              : multiply_sparse_bytes(&s, p, &chunk, room, scratch))
-            continue;
+        if (!rows.any_negative && multiply_sparse_bytes(&s, p, &chunk, room, scratch)) continue;
 #endif
         const bool sparse = skipping_pays(&chunk);
+#ifdef HAS_BYTE_PAIRS
+        if (rows.any_negative && !sparse && multiply_dense_bytes(&s, p, &chunk, room, scratch)) continue;
+#endif
         s.b_has_half_words = HALF_WORDS && widens_in_tiles(&chunk, sparse);
         multiply_chunk(&s, p, &chunk, sparse, scratch);
     }

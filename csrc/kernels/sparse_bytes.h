@@ -2,7 +2,7 @@
  *
  * That instruction does twice the work of the one for int16 and needs no widened B, but it adds in only 16
  * bits, which large inputs would saturate. A row's greatest input sets its scale, so few are large. This
- * sparse tile sorts A's words by size: small ones share their 16 bits in twos, medium ones go alone, and
+ * sparse tile classifies A's words by size: small ones share their 16 bits in twos, medium ones go alone, and
  * large ones are multiplied as int16. */
 #pragma once
 #include "blocks.h"
@@ -14,19 +14,20 @@ typedef uint16_t ushorts __attribute__((vector_size(VECTOR_BYTES)));
 enum {
     MOST_MEDIUM = INT16_MAX / 127,  /* the greatest sum of a word's two values; no weight is -128 */
     PAIRS_DEPTH = 2 * SPARSE_DEPTH, /* a block of B fills half of the L1 cache */
-    /* Every panel takes the same branches, and the CPU can learn those of about so many words of A. */
-    LEARNT_WORDS = 1 << 14,
+    /* Every panel takes the same branches, and the branch predictor holds those of about so many words of A.
+     */
+    PREDICTABLE_WORDS = 1 << 14,
 };
 
-/* ---- Sorting A's words ---- */
+/* ---- Classifying A's words ---- */
 
 /* SPARSE_DEPTH words of a row. */
 typedef struct {
     uint64_t small, medium, large; /* a bit for each that is not zero; an even number are small */
     int16_t pairs[SPARSE_DEPTH];   /* each as two bytes */
-} sorted_words;
+} classed_words;
 
-INLINE void sort_words(sorted_words *out, const real *row, int count) {
+INLINE void classify_words(classed_words *out, const real *row, int count) {
     uint64_t nonzero = 0, over_small = 0, large = 0;
     for (int j = 0; j < count; j += 2 * LANES) {
         words a[2];
@@ -34,7 +35,7 @@ INLINE void sort_words(sorted_words *out, const real *row, int count) {
         for (int v = 0; v < 2; v++) {
             const int place = j + v * LANES;
             a[v] = (words)(place < count ? vload(row + place) : vzero());
-            const words sum = vdot_shorts(a[v], (words)(1 + (shorts){0}), (words){0});
+            const words sum = vadd_shorts(a[v], (words){0});
             nonzero |= vtrue_lanes(sum > 0) << place;
             over_small |= vtrue_lanes(sum > MOST_MEDIUM / 2) << place;
             large |= vtrue_lanes(sum > MOST_MEDIUM) << place;
@@ -47,21 +48,21 @@ INLINE void sort_words(sorted_words *out, const real *row, int count) {
     out->small = small, out->medium = nonzero & ~small & ~large, out->large = large;
 }
 
-NOINLINE void sort_rows(sorted_words *out, mlp_matrix a, int rows, int k) {
+NOINLINE void classify_rows(classed_words *out, mlp_matrix a, int rows, int k) {
     for (int i = 0; i < rows; i++)
         for (int from = 0; from < k; from += SPARSE_DEPTH)
-            sort_words(out++, at(a, i, from), mlp_min(SPARSE_DEPTH, k - from));
+            classify_words(out++, at(a, i, from), mlp_min(SPARSE_DEPTH, k - from));
 }
 
 /* Compares a panel's cycles on a Zen 3 with those of the tiles of int16, on a few runs spread over A. */
-INLINE bool sorting_pays(const mlp_gemm *chunk) {
+INLINE bool classifying_pays(const mlp_gemm *chunk) {
     if (chunk->m == 1 || chunk->n < 48) return false;
     const int samples = mlp_min(6, chunk->m / 2), run = mlp_min(SPARSE_DEPTH, chunk->k);
     int small = 0, medium = 0, large = 0;
     for (int s = 0; s < samples; s++) {
         const int from = (chunk->k - run) * (2 * s + 1) / (2 * samples) / LANES * LANES;
-        sorted_words w;
-        sort_rows(&w, window(chunk->a, chunk->m * s / samples, from), 1, run);
+        classed_words w;
+        classify_rows(&w, window(chunk->a, chunk->m * s / samples, from), 1, run);
         small += __builtin_popcountll(w.small);
         medium += __builtin_popcountll(w.medium);
         large += __builtin_popcountll(w.large);
@@ -112,26 +113,26 @@ INLINE void add_short_sums(wvec *c, const int vectors, const short_sums *sums) {
     }
 }
 
-/* `sorted` has the first row's words for this block, and each later row's `stride` further on. */
-INLINE void sorted_tiles(const int vectors, const panel *s, const sorted_words *sorted, int stride) {
+/* `classed` has the first row's words for this block, and each later row's `stride` further on. */
+INLINE void classed_tiles(const int vectors, const panel *s, const classed_words *classed, int stride) {
     const int share = mlp_min(MOST_PREFETCHES / 2, mlp_ceil_div(s->next_depth, s->rows)),
               runs = mlp_ceil_div(s->depth, SPARSE_DEPTH);
     const real *const b = s->b.data;
-    for (int i = 0, next = 0; i < s->rows; i++, sorted += stride) {
+    for (int i = 0, next = 0; i < s->rows; i++, classed += stride) {
         mlp_prefetch_queued(s->prefetch, 4 * GROUP);
         for (const int end = mlp_min(next + share, s->next_depth); next < end; next++)
             prefetch_vectors(at(s->next_b, next, 0), vectors / 2, true);
         short_sums sums = {0};
         for (int run = 0; run < runs; run++) {
             const real *const rows_of_b = b + run * SPARSE_DEPTH * PACKED_ROW;
-            multiply_pairs(&sums, vectors, sorted[run].pairs, rows_of_b, sorted[run].small, 2);
-            multiply_pairs(&sums, vectors, sorted[run].pairs, rows_of_b, sorted[run].medium, 1);
+            multiply_pairs(&sums, vectors, classed[run].pairs, rows_of_b, classed[run].small, 2);
+            multiply_pairs(&sums, vectors, classed[run].pairs, rows_of_b, classed[run].medium, 1);
         }
         wvec c[SPARSE_VECTORS];
         begin_tile(c, 1, vectors, s, i);
         add_short_sums(c, vectors, &sums);
         for (int run = 0; run < runs; run++)
-            for (uint64_t large = sorted[run].large; large; large &= large - 1) {
+            for (uint64_t large = classed[run].large; large; large &= large - 1) {
                 const ptrdiff_t p = run * SPARSE_DEPTH + __builtin_ctzll(large);
                 multiply_step(c, 1, vectors, true, s->a + i * s->a_row + p, 0, b + p * PACKED_ROW);
             }
@@ -140,49 +141,44 @@ INLINE void sorted_tiles(const int vectors, const panel *s, const sorted_words *
 }
 
 /* Rows are padded to a line, which is an even number of vectors. */
-NOINLINE void sorted_panel(const panel *given, const sorted_words *sorted, int stride) {
+NOINLINE void classed_panel(const panel *given, const classed_words *classed, int stride) {
     const panel copy = *given;
     switch (mlp_ceil_div(copy.columns, 2 * LANES)) {
     case 1: multiply_panel(given, DENSE_TILES); break; /* too narrow to gain from skipping */
-    case 2: sorted_tiles(4, &copy, sorted, stride); break;
-    case 3: sorted_tiles(6, &copy, sorted, stride); break;
-    default: sorted_tiles(8, &copy, sorted, stride);
+    case 2: classed_tiles(4, &copy, classed, stride); break;
+    case 3: classed_tiles(6, &copy, classed, stride); break;
+    default: classed_tiles(8, &copy, classed, stride);
     }
 }
 
 /* ---- The chunk ---- */
 
-/* Multiplies the rows that s names, whose words are in `a`. */
-INLINE void multiply_sorted(panel *s, const mlp_gemm *p, mlp_matrix a, sorted_words *sorted, void *scratch) {
-    const int k = mlp_ceil_div(p->k, GROUP);
-    sort_rows(sorted, a, s->rows, k);
+/* Multiplies the rows that s names, whose words `chunk` has. */
+INLINE void multiply_classed(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, classed_words *classed,
+                             void *scratch) {
+    classify_rows(classed, chunk->a, s->rows, chunk->k);
     s->b_has_half_words = true;
-    s->a_row = a.stride, s->a_step = 1;
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p))
-        for (int from = 0; from < k; from += PAIRS_DEPTH) {
-            s->depth = mlp_min(PAIRS_DEPTH, k - from);
-            s->first = from == 0;
-            s->last = from + PAIRS_DEPTH >= k;
-            s->a = at(a, 0, from);
-            s->b = window(packed_panel(p, s->column), from, 0);
-            /* The next panel lies below this one. */
-            prefetch_next_block(s, p, s->b, k - from - s->depth + (s->column + PANEL < p->n ? k : 0));
-            sorted_panel(s, sorted + from / SPARSE_DEPTH, mlp_ceil_div(k, SPARSE_DEPTH));
+        for (int from = 0; from < chunk->k; from += PAIRS_DEPTH) {
+            begin_block(s, p, chunk, from, PAIRS_DEPTH, scratch);
+            classed_panel(s, classed + from / SPARSE_DEPTH, mlp_ceil_div(chunk->k, SPARSE_DEPTH));
         }
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
 NOINLINE bool multiply_sparse_bytes(const panel *s, const mlp_gemm *p, const mlp_gemm *chunk, void *room,
                                     void *scratch) {
-    if (!sorting_pays(chunk)) return false;
-    const int groups = mlp_ceil_div(s->rows, mlp_max(32, LEARNT_WORDS / chunk->k)),
+    if (!classifying_pays(chunk)) return false;
+    const int groups = mlp_ceil_div(s->rows, mlp_max(32, PREDICTABLE_WORDS / chunk->k)),
               most = mlp_ceil_div(s->rows, groups);
     for (int first = 0; first < s->rows; first += most) {
         panel group = *s;
         group.row += first, group.rows = mlp_min(most, s->rows - first);
         group.scales.row_scales += first;
-        multiply_sorted(&group, p, window(chunk->a, first, 0), room, scratch);
+        mlp_gemm rows = *chunk;
+        rows.a = window(chunk->a, first, 0);
+        multiply_classed(&group, p, &rows, room, scratch);
     }
     return true;
 }

@@ -56,6 +56,11 @@ typedef vec wvec;
 INLINE wvec vload_half_words(const void *p) { return vload(p); } /* never called */
 #endif
 
+#ifdef HAS_BYTE_PAIRS
+/* c + the two int16 in each lane of a. */
+INLINE words vadd_shorts(words a, words c) { return vdot_shorts(a, 0x00010001 + (words){0}, c); }
+#endif
+
 #ifdef WORDS_ARE_FLOATS
 #define vdot vfma
 INLINE wvec vbroadcast(const real *word) {
