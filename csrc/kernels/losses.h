@@ -52,22 +52,25 @@ INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp
                            double factor, int rows, int columns) {
     const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
     double total = 0;
-    for (int first = 0; first < rows; first += LANES) {
+    softmax_rows s;
+    const int group = softmax_group(columns);
+    for (int first = 0, in_group = 0; first < rows; first += LANES, in_group += LANES) {
         const int count = mlp_min(LANES, rows - first);
-        softmax_rows s;
         vec sums[LANES];
         UNROLL
         for (int i = 0; i < LANES; i++) sums[i] = vzero();
-        if (kind == MLP_CROSS_ENTROPY)
-            prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), count, columns);
+        if (in_group == group) in_group = 0;
+        if (kind == MLP_CROSS_ENTROPY && in_group == 0)
+            prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), mlp_min(group, rows - first),
+                            columns, true);
         for (int i = 0; i < count; i++) {
             vec sum = vzero(), derivative, value;
             const real weight = (real)(factors ? factors[first + i] : factor);
             for (int j = 0, row = first + i; j < columns; j += LANES) {
                 const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
                 if (kind == MLP_CROSS_ENTROPY) {
-                    derivative = vload(at(dz, row, j)) * s.inverse[i] - t;
-                    value = t * vmin(cap, -log_softmax(&s, i, logit));
+                    derivative = vload(at(dz, row, j)) * s.inverse[in_group + i] - t;
+                    value = t * vmin(cap, -log_softmax(&s, in_group + i, logit));
                 } else {
                     value = elementwise_loss(&derivative, kind, logit, t, vload((const real *)parameters + j),
                                              cap);

@@ -21,7 +21,7 @@ INLINE vec vpolynomial(vec x, const double *highest_first, const int count) {
 
 /* exp(x[i]) = power[i] * (1 + result), where power is a power of two, zero or infinity; x gets the results.
  * Each step is taken on all the vectors, since one alone is a chain too long for the CPU to overlap. */
-INLINE void vexp_parts(vec *power, vec *x, const int count) {
+INLINE void vexp_parts(vec *power, vec *x, const int count, const int may_be_positive) {
     static const double taylor[] = {
         1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
         1. / 720,        1. / 120,       1. / 24,       1. / 6,       1. / 2,      1.};
@@ -30,9 +30,10 @@ INLINE void vexp_parts(vec *power, vec *x, const int count) {
 #define EACH                                                                                                 \
     UNROLL                                                                                                   \
     for (int i = 0; i < count; i++)
-    EACH x[i] = vmin(vsplat(BY_TYPE(89, 710)), vmax(vsplat(BY_TYPE(-88, -709)), x[i]));
-    EACH n[i] = vfma(x[i], vsplat((real)1.4426950408889634), vsplat(ROUNDER));
-    EACH power[i] = (vec)(((ivec)n[i] + EXPONENT_BIAS) << MANTISSA_BITS), n[i] -= ROUNDER;
+    EACH x[i] = vmax(vsplat(BY_TYPE(-88, -709)), x[i]);
+    EACH x[i] = may_be_positive ? vmin(vsplat(BY_TYPE(89, 710)), x[i]) : x[i];
+    EACH n[i] = vfma(x[i], vsplat((real)1.4426950408889634), vsplat(ROUNDER + EXPONENT_BIAS));
+    EACH power[i] = (vec)((ivec)n[i] << MANTISSA_BITS), n[i] -= ROUNDER + EXPONENT_BIAS;
     /* ln 2 in two parts, the first so short that its product with n is exact. */
     EACH x[i] = vfma(n[i], vsplat((real)-0.693359375), x[i]);
     EACH x[i] = vfma(n[i], vsplat((real)2.1219444005469058e-4), x[i]), sum[i] = vsplat((real)taylor[FIRST]);
@@ -43,22 +44,22 @@ INLINE void vexp_parts(vec *power, vec *x, const int count) {
 #undef EACH
 }
 
-INLINE void vexp_each(vec *x, const int count) {
+INLINE void vexp_each(vec *x, const int count, const int may_be_positive) {
     vec power[MOST_EXPS];
-    vexp_parts(power, x, count);
+    vexp_parts(power, x, count, may_be_positive);
     UNROLL
     for (int i = 0; i < count; i++) x[i] = power[i] * (x[i] + 1);
 }
 
 INLINE vec vexp(vec x) {
-    vexp_each(&x, 1);
+    vexp_each(&x, 1, 1);
     return x;
 }
 
 /* For x <= 0. */
 INLINE vec vexpm1(vec x) {
     vec power;
-    vexp_parts(&power, &x, 1);
+    vexp_parts(&power, &x, 1, 0);
     return vfma(power, x, power - 1);
 }
 
