@@ -4,29 +4,46 @@
 #include "epilogue.h"
 #include "tiles.h"
 
-enum { DOT_SUMS = REGISTERS == 32 ? 16 : 8, DOT_ROWS = 64, DOT_COLUMNS = 64 };
+enum { WIDEST_DOTS = 6, DOT_HEIGHT = MOST_SUMS / WIDEST_DOTS, DOT_ROWS = 64, DOT_COLUMNS = 64 };
 
 INLINE void dot_step(vec *c, const int rows, const int columns, const real *const *a, const real *const *b,
                      int p, int count) {
     UNROLL
-    for (int r = 0; r < rows; r++) {
-        const vec x = vload_upto(a[r] + p, count);
+    for (int q = 0; q < columns; q++) {
+        const vec w = *(const volatile unaligned_vec *)(b[q] + p); /* or GCC loads it for each row */
         UNROLL
-        for (int q = 0; q < columns; q++) c[r * columns + q] = vfma(x, vload(b[q] + p), c[r * columns + q]);
+        for (int r = 0; r < rows; r++)
+            c[r * columns + q] = vfma(vload_upto(a[r] + p, count), w, c[r * columns + q]);
     }
+}
+
+/* Rows of very few sums share the shuffles of one fold. Others store whole vectors, and so spill rightwards.
+ */
+INLINE void store_dots(mlp_matrix out, vec *c, const int rows, const int columns) {
+    const int together = columns <= 2 ? rows * columns : columns;
+    real totals[MOST_SUMS + LANES];
+    UNROLL
+    for (int first = 0; first < rows * columns; first += together) {
+        UNROLL
+        for (int t = 0; t < together; t += LANES)
+            vstore((columns <= 2 ? totals : at(out, first / columns, 0)) + t,
+                   vfold(c + first + t, mlp_min(LANES, together - t), false));
+    }
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        if (columns <= 2) memcpy(at(out, r, 0), totals + r * columns, columns * sizeof(real));
 }
 
 /* Fills `columns` columns of a block from j on. A tile that overhangs an edge repeats the last row or column.
  */
 INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block, const mlp_gemm *p, int j) {
-    const int k = p->k, sums = rows * columns, group = sums < LANES ? sums : LANES;
+    const int k = p->k, sums = rows * columns;
     const real *a[8], *b[8];
     UNROLL
     for (int q = 0; q < columns; q++) b[q] = at(p->b, block->column + mlp_min(j + q, block->columns - 1), 0);
     for (int i = 0; i < block->rows; i += rows) {
         mlp_prefetch_queued(p->prefetch, mlp_min(MOST_PREFETCHES, 1 + k * sums / LANES / FMAS_PER_PREFETCH));
-        vec c[DOT_SUMS];
-        real totals[DOT_SUMS + LANES];
+        vec c[MOST_SUMS];
         UNROLL
         for (int r = 0; r < rows; r++) a[r] = at(p->a, block->row + mlp_min(i + r, block->rows - 1), 0);
         UNROLL
@@ -34,17 +51,7 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
         int step = 0;
         for (; step + LANES <= k; step += LANES) dot_step(c, rows, columns, a, b, step, LANES);
         if (step < k) dot_step(c, rows, columns, a, b, step, (unsigned)k % LANES);
-        UNROLL
-        for (int t = 0; t < sums; t += group) vstore(totals + t, vfold(c + t, group, false));
-        UNROLL
-        for (int r = 0; r < rows; r++) {
-            real *out = at(block->values, i + r, j);
-            /* GCC would copy a whole vector in pieces, and the epilogue's load of it would stall. */
-            if (columns == LANES)
-                vstore(out, vload(totals + r * columns));
-            else
-                memcpy(out, totals + r * columns, columns * sizeof(real));
-        }
+        store_dots(window(block->values, i, j), c, rows, columns);
     }
 }
 
@@ -53,13 +60,19 @@ NOINLINE void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scrat
         for (int row = 0; row < p->m; row += DOT_ROWS) {
             const int rows = mlp_min(DOT_ROWS, p->m - row), columns = mlp_min(DOT_COLUMNS, p->n - column);
             const mlp_block block = {
-                {scratch, columns <= 16 ? 16 : DOT_COLUMNS}, row, column, rows, columns, 1, 0};
-            int j = 0;
-            if (rows == 1)
-                for (; columns - j > 4; j += 8) dot_tiles(1, 8, &block, p, j);
-            for (; columns - j > 2; j += 4) dot_tiles(DOT_SUMS / 4, 4, &block, p, j);
-            if (columns - j == 2) dot_tiles(DOT_SUMS / 2, 2, &block, p, j);
-            if (columns - j == 1) dot_tiles(8, 1, &block, p, j);
+                {scratch, (columns + 2 * LANES - 1) / LANES * LANES}, row, column, rows, columns, 1, 0};
+            for (int j = 0, width; j < columns; j += width) {
+                const int left = columns - j; /* to be cut into tiles of even width */
+                switch (width = rows == 1 ? 8 : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS))) {
+                case 1: dot_tiles(8, 1, &block, p, j); break;
+                case 2: dot_tiles(2 * DOT_HEIGHT, 2, &block, p, j); break;
+                case 3: dot_tiles(2 * DOT_HEIGHT, 3, &block, p, j); break;
+                case 4: dot_tiles(DOT_HEIGHT, 4, &block, p, j); break;
+                case 5: dot_tiles(DOT_HEIGHT, 5, &block, p, j); break;
+                case 6: dot_tiles(DOT_HEIGHT, 6, &block, p, j); break;
+                default: dot_tiles(1, 8, &block, p, j);
+                }
+            }
             apply_epilogue(e, &block);
         }
 }

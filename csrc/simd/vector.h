@@ -73,15 +73,15 @@ INLINE vec vunzip(vec a, vec b, const int odd, const int last_level) {
 
 enum { LEVELS = __builtin_ctz(LANES) };
 
-/* Lane i of the result is the sum, or the maximum, of all lanes of v[i], for i < count (a power of two up
- * to LANES). Folding many vectors together costs one shuffle and one operation for each. Overwrites v. */
+/* Lane i of the result is the sum, or the maximum, of all lanes of v[i], for i < count <= LANES.
+ * Folding many vectors together costs one shuffle and one operation for each. Overwrites v. */
 INLINE vec vfold(vec *v, const int count, const int maximum) {
     UNROLL
     for (int level = 1; level <= LEVELS; level++) {
-        const int pairs = count >> level, results = pairs + !pairs;
+        const int left = ((count - 1) >> (level - 1)) + 1;
         UNROLL
-        for (int i = 0; i < results; i++) {
-            vec a = v[2 * i], b = pairs ? v[2 * i + 1] : a;
+        for (int i = 0; 2 * i < left; i++) {
+            vec a = v[2 * i], b = 2 * i + 1 < left ? v[2 * i + 1] : a;
             const vec evens = vunzip(a, b, 0, level == LEVELS), odds = vunzip(a, b, 1, level == LEVELS);
             v[i] = maximum ? vmax(evens, odds) : evens + odds;
         }
