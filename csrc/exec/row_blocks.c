@@ -109,7 +109,7 @@ static void plan(mlp_row_blocks *s) {
     }
     if (s->workers > rows) s->workers = (int)rows;
     const int64_t blocks = ((rows - 1) / ((int64_t)most_rows * s->workers) + 1) * s->workers;
-    s->block_rows = blocks > 4 * s->workers ? most_rows : (int)((rows - 1) / blocks + 1);
+    s->block_rows = (int)((rows - 1) / blocks + 1);
 }
 
 mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
