@@ -124,10 +124,11 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
         for (int from = 0; from == 0 || from < k; from += depth) {
             begin_block(s, p, chunk, from, depth, scratch);
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
-            multiply_panel(s, deep            ? DEEP_TILE
-                              : !skips        ? DENSE_TILES
-                              : s->next_depth ? PREFETCHING_SPARSE_TILES
-                                              : SPARSE_TILES);
+            multiply_panel(s, deep              ? DEEP_TILE
+                              : !skips          ? DENSE_TILES
+                              : pairing_pays(s) ? PAIRED_TILES
+                              : s->next_depth   ? PREFETCHING_SPARSE_TILES
+                                                : SPARSE_TILES);
         }
     }
 }

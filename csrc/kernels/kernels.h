@@ -15,9 +15,10 @@ enum {
     MLP_MOST_NARROW_INPUTS = 1 << 16, /* so that sums of 255 * 127 fit int32 */
 };
 
-/* Scratch for GEMMs whose inner dimension is at most k: a block, then a bit for each element of A. */
+/* Scratch for GEMMs whose inner dimension is at most k: a block, then a bit for each element of A, and a line
+ * for reading ahead of those. */
 static inline size_t mlp_scratch_bytes(size_t k) {
-    return MLP_BLOCK_BYTES + MLP_CHUNK_ROWS * (k / 64 + 1) * 8;
+    return MLP_BLOCK_BYTES + MLP_CHUNK_ROWS * (k / 64 + 1) * 8 + MLP_LINE;
 }
 
 /* The words of a chunk of A, stored either way round. */
