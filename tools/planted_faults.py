@@ -11,7 +11,7 @@ from pathlib import Path
 # File, a right expression and a wrong one.
 FAULTS = [
     (
-        "kernels/tiles.h",
+        "kernels/sparse_tiles.h",
         "s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD)",
         "true",
     ),

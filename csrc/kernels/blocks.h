@@ -1,6 +1,6 @@
 /* Blocking a GEMM for the caches, and the choice between dense and sparse tiles, for any kind of word. */
 #pragma once
-#include "tiles.h"
+#include "panels.h"
 #include "zeros.h"
 
 enum {
@@ -142,5 +142,3 @@ INLINE mlp_gemm chunk_of(const mlp_gemm *p, int row) {
     chunk.a = p->a_transposed ? window(p->a, 0, row) : window(p->a, row, 0);
     return chunk;
 }
-
-INLINE ptrdiff_t whole_vectors(int columns) { return mlp_ceil_div(columns, LANES) * LANES; }

@@ -16,6 +16,14 @@ INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
     return (mlp_matrix){at(matrix, row, column), matrix.stride};
 }
 
+INLINE ptrdiff_t whole_vectors(int columns) { return mlp_ceil_div(columns, LANES) * LANES; }
+
+/* For vectors of an unpadded matrix that are stored in order. A masked store is slow, so one that ends a row
+ * spills onto the next, unless that would pass the matrix's end. */
+INLINE void store_in_order(real *place, vec a, int count, const real *end) {
+    end - place >= LANES ? vstore(place, a) : vstore_first(place, a, mlp_min(count, LANES));
+}
+
 INLINE void prefetch_vectors(const real *start, const int vectors, const bool to_l2) {
     UNROLL
     for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS)

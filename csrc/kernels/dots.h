@@ -17,21 +17,22 @@ INLINE void dot_step(vec *c, const int rows, const int columns, const real *cons
     }
 }
 
-/* Rows of very few sums share the shuffles of one fold. Others store whole vectors, and so spill rightwards.
- */
-INLINE void store_dots(mlp_matrix out, vec *c, const int rows, const int columns) {
-    const int together = columns <= 2 ? rows * columns : columns;
-    real totals[MOST_SUMS + LANES];
+/* out[t] gets the sum of c[t]'s lanes, for t < count. The rest of the last vector is overwritten too. */
+INLINE void store_totals(real *out, vec *c, const int count) {
     UNROLL
-    for (int first = 0; first < rows * columns; first += together) {
+    for (int t = 0; t < count; t += LANES) vstore(out + t, vfold(c + t, mlp_min(LANES, count - t), false));
+}
+
+INLINE void end_dot_tile(mlp_matrix out, vec *c, const int rows, const int columns) {
+    if (columns > 2) {
         UNROLL
-        for (int t = 0; t < together; t += LANES)
-            vstore((columns <= 2 ? totals : at(out, first / columns, 0)) + t,
-                   vfold(c + first + t, mlp_min(LANES, together - t), false));
+        for (int r = 0; r < rows; r++) store_totals(at(out, r, 0), c + r * columns, columns);
+        return;
     }
+    real totals[MOST_SUMS + LANES]; /* such short rows share the shuffles of one fold */
+    store_totals(totals, c, rows * columns);
     UNROLL
-    for (int r = 0; r < rows; r++)
-        if (columns <= 2) memcpy(at(out, r, 0), totals + r * columns, columns * sizeof(real));
+    for (int r = 0; r < rows; r++) memcpy(at(out, r, 0), totals + r * columns, columns * sizeof(real));
 }
 
 /* Fills `columns` columns of a block from j on. A tile that overhangs an edge repeats the last row or column.
@@ -51,7 +52,7 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
         int step = 0;
         for (; step + LANES <= k; step += LANES) dot_step(c, rows, columns, a, b, step, LANES);
         if (step < k) dot_step(c, rows, columns, a, b, step, (unsigned)k % LANES);
-        store_dots(window(block->values, i, j), c, rows, columns);
+        end_dot_tile(window(block->values, i, j), c, rows, columns);
     }
 }
 
@@ -59,8 +60,8 @@ NOINLINE void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scrat
     for (int column = 0; column < p->n; column += DOT_COLUMNS)
         for (int row = 0; row < p->m; row += DOT_ROWS) {
             const int rows = mlp_min(DOT_ROWS, p->m - row), columns = mlp_min(DOT_COLUMNS, p->n - column);
-            const mlp_block block = {
-                {scratch, (columns + 2 * LANES - 1) / LANES * LANES}, row, column, rows, columns, 1, 0};
+            const mlp_matrix sums = {scratch, whole_vectors(columns) + LANES}; /* see store_totals */
+            const mlp_block block = {sums, row, column, rows, columns, 1, 0};
             for (int j = 0, width; j < columns; j += width) {
                 const int left = columns - j; /* to be cut into tiles of even width */
                 switch (width = rows == 1 ? 8 : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS))) {

@@ -3,6 +3,7 @@
 #include "gemm.h"
 #include "losses.h"
 #include "naive.h"
+#include "outputs.h"
 #include "rowwise.h"
 #include "statistics.h"
 

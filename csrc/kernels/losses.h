@@ -1,7 +1,7 @@
 /* Targets, and each loss beside its derivative by the logits. */
 #pragma once
 #include "gather.h"
-#include "outputs.h"
+#include "softmax.h"
 
 static void targets(mlp_matrix out, void *parameters, const mlp_objective *objective,
                     const mlp_scaling *scaling, mlp_rows rows, int columns) {

@@ -94,6 +94,26 @@ def test_weights_large_enough_to_be_prefetched(dtype, density, rows):
     assert_trains_like_oracle(net, X, y, rows, OPTIMIZERS[1], "tanh", epochs=1)
 
 
+@pytest.mark.parametrize("inputs", [64, 150])
+def test_sparse_rows_of_unequal_density_round_as_they_do_alone(dtype, inputs):
+    random = np.random.default_rng(0)
+    for outputs in range(13, 140, 7):
+        net = random_network([inputs, outputs], output="identity", dtype=dtype, backend="fused", threads=1)
+        X, _ = random_data(net, 20 + outputs % 2)
+        densities = random.choice([0, 0.1, 0.5], (len(X), 1))
+        densities[[0, -1]] = 0.7  # these two decide whether rows go in pairs
+        X[random.random(X.shape) >= densities] = 0
+        assert_predicts_like_oracle(net, X)
+        np.testing.assert_array_equal(net.logits(X), [net.logits(row) for row in X])
+
+
+@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity"])
+def test_no_block_of_outputs_overwrites_the_next(dtype, output):
+    for outputs in (2, 3, 7, 9, 17, 35):
+        net = random_network([30, 100, outputs], output=output, dtype=dtype, threads=2)
+        assert_predicts_like_oracle(net, random_data(net, 1001)[0])
+
+
 def test_narrow_layers_around_where_they_are_stored_transposed(engine):
     for outputs in range(1, 14):
         for inputs in (4 * outputs - 1, 4 * outputs, 4 * outputs + 1):
@@ -178,3 +198,13 @@ def test_no_kernel_hides_a_value_that_is_not_finite(engine, bad):
         for call in (net.predict, net.jacobian, lambda X, net=net, y=y: net.fit(X, y, epochs=1)):
             with pytest.raises(ValueError, match="row 13, column 66"):
                 call(X)
+
+
+@pytest.mark.parametrize("outputs", [1, 3, 21])
+def test_the_first_row_that_is_not_finite_is_named(dtype, outputs):
+    net = random_network([3, outputs], output="identity", dtype=dtype)
+    X, _ = random_data(net, 19)
+    for row in reversed(range(len(X))):
+        X[row, 1] = np.nan
+        with pytest.raises(ValueError, match=f"row {row}, column 1"):
+            net.predict(X)

@@ -1,0 +1,51 @@
+/* Tiles of several rows, which share each load of B and take every step. */
+#pragma once
+#include "tiles.h"
+
+/* Runs whole tiles on rows [i, end), and returns the first row left over. */
+INLINE int dense_tiles(const int rows, const int vectors, const bool half_words, const panel *s, int i,
+                       int end) {
+    const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
+    const bool is_full = rows * vectors >= MOST_SUMS / 2;
+    const real *next = s->next_b.data;
+    int next_left = is_full && !half_words && i == 0 ? s->next_depth : 0;
+    for (; i + rows <= end; i += rows) {
+        mlp_prefetch_queued(s->prefetch,
+                            mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
+        wvec c[MOST_SUMS];
+        begin_tile(c, rows, vectors, s, i);
+        const real *a = s->a + i * a_row, *b = s->b.data;
+        int left = s->depth;
+        const bool prefetches_b = i == 0 && is_full;
+        for (; prefetches_b && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
+            prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors, false);
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        }
+        for (; next_left > 0 && left > 0; left--, a += a_step, b += b_step) {
+            if (left % STEPS_PER_PREFETCH == 0) {
+                prefetch_vectors(next, vectors, true);
+                next += s->next_b.stride, next_left--;
+            }
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        }
+        for (; left > 0; left--, a += a_step, b += b_step)
+            multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        end_tile(c, rows, vectors, s, i);
+    }
+    return i;
+}
+
+INLINE void dense_heights(const int vectors, const bool half_words, const panel *s) {
+    const int most = MOST_SUMS / vectors < 8 ? MOST_SUMS / vectors : 8;
+    /* A tile of one or two rows waits on its own sums, so those rows share out the last full tile's. */
+    const int over = s->rows % most, shared = most <= 6 && (over == 1 || over == 2) ? most : 0;
+    int i = dense_tiles(most, vectors, half_words, s, 0, s->rows - shared);
+    if (most > 4) i = dense_tiles(4, vectors, half_words, s, i, s->rows);
+    i = dense_tiles(3, vectors, half_words, s, i, s->rows);
+    i = dense_tiles(2, vectors, half_words, s, i, s->rows);
+    dense_tiles(1, vectors, half_words, s, i, s->rows);
+}
+
+INLINE void dense_rows(const int vectors, const panel *s) {
+    HALF_WORDS && s->b_has_half_words ? dense_heights(vectors, true, s) : dense_heights(vectors, false, s);
+}

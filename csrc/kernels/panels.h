@@ -1,0 +1,41 @@
+/* The functions that take tiles down a panel, by its width and the kind of tile. */
+#pragma once
+#include "dense_tiles.h"
+#include "sparse_tiles.h"
+
+typedef enum { DENSE_TILES, SPARSE_TILES, PREFETCHING_SPARSE_TILES, PAIRED_TILES, DEEP_TILE } tile_kind;
+
+/* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
+ * on a copy, which the compiler knows that no store can change. Narrow panels are too rare in a large B to
+ * prefetch. */
+#define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
+#define DEFINE(vectors)                                                                                      \
+    NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
+        const panel copy = *given;                                                                           \
+        if (vectors <= DENSE_VECTORS) dense_rows(vectors, &copy);                                            \
+    }                                                                                                        \
+    NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
+        const panel copy = *given;                                                                           \
+        sparse_rows(vectors, false, &copy);                                                                  \
+    }                                                                                                        \
+    NOINLINE void prefetching_panel_##vectors(const panel *given) {                                          \
+        const panel copy = *given;                                                                           \
+        vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given);    \
+    }                                                                                                        \
+    NOINLINE void paired_panel_##vectors(const panel *given) {                                               \
+        panel copy = *given;                                                                                 \
+        copy.a_step = 1; /* as it is, but now the compiler knows */                                          \
+        if (can_pair(vectors)) paired_rows(vectors, &copy);                                                  \
+    }                                                                                                        \
+    NOINLINE void deep_panel_##vectors(const panel *s) { deep_tile(vectors, s); }
+WIDTHS(DEFINE)
+#undef DEFINE
+
+INLINE void multiply_panel(const panel *s, tile_kind kind) {
+#define KINDS(vectors)                                                                                       \
+    {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, paired_panel_##vectors,     \
+     deep_panel_##vectors},
+    static void (*const by_width[SPARSE_VECTORS][5])(const panel *) = {WIDTHS(KINDS)};
+#undef KINDS
+    by_width[(s->columns - 1) / LANES][kind](s);
+}
