@@ -18,8 +18,9 @@ INLINE mlp_matrix window(mlp_matrix matrix, int row, int column) {
 
 INLINE ptrdiff_t whole_vectors(int columns) { return mlp_ceil_div(columns, LANES) * LANES; }
 
-/* For vectors of an unpadded matrix that are stored in order. A masked store is slow, so one that ends a row
- * spills onto the next, unless that would pass the matrix's end. */
+/* For vectors of a matrix that are stored in order. A masked store is slow, so one that ends a row
+ * spills onto the next, unless that would pass the matrix's end. Lanes past `count` must be zeros, in case
+ * they land on padding. */
 INLINE void store_in_order(real *place, vec a, int count, const real *end) {
     end - place >= LANES ? vstore(place, a) : vstore_first(place, a, mlp_min(count, LANES));
 }

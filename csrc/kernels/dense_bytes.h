@@ -82,7 +82,7 @@ NOINLINE bool split_chunk(split_rows *a, const mlp_gemm *chunk, void *room) {
 /* Begins the carried sums of a whole packed panel. */
 NOINLINE void multiply_large_words(const panel *given, const split_rows *a, mlp_matrix b) {
     panel s = *given;
-    s.last = false;
+    s.last = false; /* so that each tile ends in the carried sums */
     for (int i = 0; i < s.rows; i++) {
         wvec c[SPARSE_VECTORS];
         UNROLL

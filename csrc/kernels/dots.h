@@ -63,15 +63,16 @@ NOINLINE void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scrat
             const mlp_matrix sums = {scratch, whole_vectors(columns) + LANES}; /* see store_totals */
             const mlp_block block = {sums, row, column, rows, columns, 1, 0};
             for (int j = 0, width; j < columns; j += width) {
-                const int left = columns - j; /* to be cut into tiles of even width */
-                switch (width = rows == 1 ? 8 : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS))) {
+                const int left = columns - j; /* to be cut into tiles of nearly equal width */
+                width = rows == 1 ? 8 : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS));
+                switch (width) {
                 case 1: dot_tiles(8, 1, &block, p, j); break;
                 case 2: dot_tiles(2 * DOT_HEIGHT, 2, &block, p, j); break;
                 case 3: dot_tiles(2 * DOT_HEIGHT, 3, &block, p, j); break;
                 case 4: dot_tiles(DOT_HEIGHT, 4, &block, p, j); break;
                 case 5: dot_tiles(DOT_HEIGHT, 5, &block, p, j); break;
                 case 6: dot_tiles(DOT_HEIGHT, 6, &block, p, j); break;
-                default: dot_tiles(1, 8, &block, p, j);
+                case 8: dot_tiles(1, 8, &block, p, j);
                 }
             }
             apply_epilogue(e, &block);

@@ -207,7 +207,8 @@ typedef struct {
     /* Returns the first row with a NaN or an infinity, or -1. This, `outputs` and `widen` also take the row
      * of single_output, as a column with stride 1. */
     int (*find_bad_row)(mlp_matrix z, int rows, int columns);
-    /* Outputs, or their logarithms, from logits. These three write unpadded matrices too. */
+    /* Outputs, or their logarithms, from logits. These three write unpadded matrices too, if no other
+     * data lies between their rows. */
     void (*outputs)(mlp_matrix out, mlp_matrix z, int rows, int columns, mlp_output_function, bool logarithm);
     void (*labels)(int64_t *out, mlp_matrix z, int rows, int columns);
     /* out = in * factor + offset in doubles, with factor = scale or 1 / scale; either array may be NULL. */

@@ -54,12 +54,11 @@ INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp
     double total = 0;
     softmax_rows s;
     const int group = softmax_group(columns);
-    for (int first = 0, in_group = 0; first < rows; first += LANES, in_group += LANES) {
-        const int count = mlp_min(LANES, rows - first);
+    for (int first = 0; first < rows; first += LANES) {
+        const int count = mlp_min(LANES, rows - first), in_group = first % group;
         vec sums[LANES];
         UNROLL
         for (int i = 0; i < LANES; i++) sums[i] = vzero();
-        if (in_group == group) in_group = 0;
         if (kind == MLP_CROSS_ENTROPY && in_group == 0)
             prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), mlp_min(group, rows - first),
                             columns, true);

@@ -16,7 +16,7 @@ INLINE bool are_finite(mlp_matrix z, const int rows, int columns) {
 
 static int find_bad_row(mlp_matrix z, int rows, int columns) {
     int i = 0;
-    if (z.stride == 1 && are_finite(z, 1, rows)) return -1;
+    if (z.stride == 1 && are_finite(z, 1, rows)) return -1; /* the column, read as one row */
     while (i + 4 <= rows && are_finite(window(z, i, 0), 4, columns)) i += 4;
     while (i < rows && are_finite(window(z, i, 0), 1, columns)) i++;
     return i < rows ? i : -1;

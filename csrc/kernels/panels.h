@@ -3,11 +3,18 @@
 #include "dense_tiles.h"
 #include "sparse_tiles.h"
 
-typedef enum { DENSE_TILES, SPARSE_TILES, PREFETCHING_SPARSE_TILES, PAIRED_TILES, DEEP_TILE } tile_kind;
+typedef enum {
+    DENSE_TILES,
+    SPARSE_TILES,
+    PREFETCHING_SPARSE_TILES,
+    PAIRED_TILES,
+    DEEP_TILE,
+    TILE_KINDS
+} tile_kind;
 
 /* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
- * on a copy, which the compiler knows that no store can change. Narrow panels are too rare in a large B to
- * prefetch. */
+ * on a copy, which the compiler knows that no store can change. Narrow panels of single rows are too rare in
+ * a large B to prefetch. */
 #define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
 #define DEFINE(vectors)                                                                                      \
     NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
@@ -35,7 +42,7 @@ INLINE void multiply_panel(const panel *s, tile_kind kind) {
 #define KINDS(vectors)                                                                                       \
     {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, paired_panel_##vectors,     \
      deep_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][5])(const panel *) = {WIDTHS(KINDS)};
+    static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(const panel *) = {WIDTHS(KINDS)};
 #undef KINDS
     by_width[(s->columns - 1) / LANES][kind](s);
 }

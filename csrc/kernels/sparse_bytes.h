@@ -156,7 +156,7 @@ NOINLINE void classed_panel(const panel *given, const classed_words *classed, in
 /* Multiplies the rows that s names, whose words `chunk` has. */
 INLINE void multiply_classed(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, classed_words *classed,
                              void *scratch) {
-    classify_rows(classed, chunk->a, s->rows, chunk->k);
+    classify_rows(classed, chunk->a, chunk->m, chunk->k);
     s->b_has_half_words = true;
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p))
@@ -177,7 +177,7 @@ NOINLINE bool multiply_sparse_bytes(const panel *s, const mlp_gemm *p, const mlp
         group.row += first, group.rows = mlp_min(most, s->rows - first);
         group.scales.row_scales += first;
         mlp_gemm rows = *chunk;
-        rows.a = window(chunk->a, first, 0);
+        rows.m = group.rows, rows.a = window(chunk->a, first, 0);
         multiply_classed(&group, p, &rows, room, scratch);
     }
     return true;

@@ -23,7 +23,8 @@ INLINE int sparse_tiles(const int rows, const int vectors, const bool half_words
     const bool zeros_change_nothing =
         s->first == s->last && (!s->last || kind == MLP_DESCEND || kind == MLP_ADD);
     const int share = prefetches_b ? mlp_ceil_div(s->next_depth, s->rows) : 0;
-    /* A tile ends in a mispredicted branch, after which the next should not have to wait for its bits. */
+    /* A tile ends in a mispredicted branch, after which the next should not have to wait for its bits.
+     * mlp_scratch_bytes has room for reading past the last row's. */
     uint64_t coming[2] = {s->nonzero[i], s->nonzero[i + 1]};
     for (int next = i * share; i + rows <= s->rows; i += rows) {
         mlp_prefetch_queued(&prefetch, 4 * GROUP * rows);
@@ -38,9 +39,10 @@ INLINE int sparse_tiles(const int rows, const int vectors, const bool half_words
             prefetch_vectors(at(s->next_b, next, 0), vectors / (1 + HALF_WORDS), true);
             nonzero_step(c, rows, vectors, half_words, s, a, b, nonzero);
         }
-        for (int both = mlp_min(__builtin_popcountll(nonzero[0]), __builtin_popcountll(nonzero[1]));
-             rows == 2 && both; both--)
-            nonzero_step(c, rows, vectors, half_words, s, a, b, nonzero);
+        if (rows == 2) {
+            const int both = mlp_min(__builtin_popcountll(nonzero[0]), __builtin_popcountll(nonzero[1]));
+            for (int left = both; left; left--) nonzero_step(c, 2, vectors, half_words, s, a, b, nonzero);
+        }
         UNROLL
         for (int r = 0; r < rows; r++)
             while (nonzero[r])
@@ -56,7 +58,7 @@ INLINE void sparse_rows(const int vectors, const bool prefetches_b, const panel 
                                       : sparse_tiles(1, vectors, false, prefetches_b, s, 0);
 }
 
-/* One row of a narrow panel has too few sums to hide their latency, so two rows take turns. */
+/* One row of a narrow panel has too few sums to hide their latency, so two rows interleave their steps. */
 INLINE bool can_pair(int vectors) { return GROUP == 1 && !HALF_WORDS && vectors < SPARSE_VECTORS; }
 
 /* That gains nothing where rows have few steps, or as unequal numbers of them as those of a transposed A. */

@@ -20,7 +20,8 @@ INLINE vec vpolynomial(vec x, const double *highest_first, const int count) {
 }
 
 /* exp(x[i]) = power[i] * (1 + result), where power is a power of two, zero or infinity; x gets the results.
- * Each step is taken on all the vectors, since one alone is a chain too long for the CPU to overlap. */
+ * Each step is taken on all the vectors, since one alone is a chain too long for the CPU to overlap.
+ * Unless `may_be_positive`, a lane that would overflow gets any value. */
 INLINE void vexp_parts(vec *power, vec *x, const int count, const int may_be_positive) {
     static const double taylor[] = {
         1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
