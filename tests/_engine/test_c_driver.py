@@ -23,8 +23,9 @@ OPTIMIZERS = [
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("floats", c_driver.FLOATS)
 @pytest.mark.parametrize("seed", range(len(ACTIVATIONS) * len(OBJECTIVES)))
-def test_random_networks(seed, dtype):
+def test_random_networks(seed, floats, dtype):
     random = np.random.default_rng(seed)
     objective, function = divmod(seed, len(ACTIVATIONS))
     (output, loss), (loss_name, parameter) = OBJECTIVES[objective], LOSSES[objective]
@@ -40,7 +41,9 @@ def test_random_networks(seed, dtype):
     targets = np.eye(sizes[-1])[y] if output == "softmax" else y
 
     config = [batch, optimizer.lr, parameter, _engine.LOSSES[loss_name], *settings]
-    written = c_driver.run(c_driver.build(), net, activation, threads, len(X), X, targets, config)
+    written = c_driver.run(
+        c_driver.build(floats=floats), net, activation, threads, len(X), X, targets, config
+    )
 
     oracle, tolerance, start = Oracle(net, activation), TOLERANCES[dtype], flat(*parameters(net))
     expected = [oracle.outputs(X), oracle.jacobian(X[:1]), oracle.fit(X, y, 1, batch, optimizer, loss=loss)]

@@ -30,13 +30,15 @@ COMPILE += ["-O3" if EMULATOR else "-O0"]
 IS_ARM = "aarch64" in COMPILE[0] or platform.machine() in ("aarch64", "arm64")
 SIMDE = ["-I", str(SUPPORT / "emulated"), "-I", os.environ.get("DRIVER_SIMDE", ""), "-Wno-psabi"]
 DOT = "-DMLP_DOT_PRODUCTS"
-# The header and flags of narrow kernels that can take the portable ones' place.
+# The header and flags of kernels that can take the portable ones' place.
+FLOATS = {"default": ("neon.h" if IS_ARM else "portable.h",)}
 INT8 = {"portable": ("portable.h",)}
 BFLOAT16 = {"portable": ("portable.h",), "pairs": (str(SUPPORT / "emulated/bfloat16.h"), DOT)}
 if IS_ARM:
     INT8 |= {"neon": ("neon.h",), "dotprod": ("neon.h", DOT, "-march=armv8.2-a+dotprod")}
     BFLOAT16["neon"] = ("neon.h",)
 if "DRIVER_SIMDE" in os.environ:
+    FLOATS["avx512"] = ("avx512.h", *SIMDE)
     INT8 |= {"avx-vnni": ("avx2.h", DOT, *SIMDE), "avx512": ("avx512.h", *SIMDE)}
     INT8 |= {"avx512-vnni": ("avx512.h", DOT, *SIMDE)}
     BFLOAT16 |= {"avx512": ("avx512.h", *SIMDE), "avx512-bf16": ("avx512.h", DOT, *SIMDE)}
@@ -50,19 +52,19 @@ def _compiled(source, *flags):
     return path
 
 
-def _kernels(bits, header="neon.h" if IS_ARM else "portable.h", *flags):
+def _kernels(bits, header, *flags):
     macros = [
         f'-DMLP_ISA_HEADER="{header}"',
         f"-DMLP_BITS={max(bits, 32)}",
         f"-DMLP_KERNELS=mlp_portable_{bits}",
     ]
     if bits >= 32:
-        return _compiled(CSRC / "kernels/kernels.c", *macros)
+        return _compiled(CSRC / "kernels/kernels.c", *macros, *flags)
     return _compiled(CSRC / "kernels/narrow.c", *macros, f"-DMLP_PRECISION={bits}", *flags)
 
 
 @functools.cache
-def build(int8="portable", bfloat16="portable"):
+def build(int8="portable", bfloat16="portable", floats="default"):
     """The command that runs the driver. One set of kernels stands for all instruction sets."""
     aliases = [
         f"-Dmlp_{isa}_{bits}{dot}=mlp_portable_{bits}"
@@ -71,9 +73,10 @@ def build(int8="portable", bfloat16="portable"):
         for dot in ("", "_dot")
     ]
     sources = [SUPPORT / "driver.c", *(path for path in CSRC.glob("*/*.c") if path.parent.name != "kernels")]
-    objects = [_kernels(32), _kernels(64), _kernels(8, *INT8[int8]), _kernels(16, *BFLOAT16[bfloat16])]
+    objects = [_kernels(bits, *FLOATS[floats]) for bits in (32, 64)]
+    objects += [_kernels(8, *INT8[int8]), _kernels(16, *BFLOAT16[bfloat16])]
     objects += [_compiled(source, *aliases) for source in sources]
-    path = Path(_folder.name, f"driver-{int8}-{bfloat16}")
+    path = Path(_folder.name, f"driver-{int8}-{bfloat16}-{floats}")
     subprocess.run([*COMPILE, *objects, "-lm", "-ldl", "-o", path], check=True)
     return [*EMULATOR, path]
 

@@ -6,3 +6,24 @@
 
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+
+/* SIMDe's masked loads and stores touch all lanes. The kernels' masks are always of the first few. */
+#define FIRST_LANES(suffix, type, item)                                                                      \
+    static inline type load_first_##suffix(unsigned mask, const void *p) {                                   \
+        type a = {0};                                                                                        \
+        __builtin_memcpy(&a, p, (size_t)__builtin_popcount(mask) * sizeof(item));                            \
+        return a;                                                                                            \
+    }                                                                                                        \
+    static inline void store_first_##suffix(void *p, unsigned mask, type a) {                                \
+        __builtin_memcpy(p, &a, (size_t)__builtin_popcount(mask) * sizeof(item));                            \
+    }
+FIRST_LANES(ps, simde__m512, float)
+FIRST_LANES(pd, simde__m512d, double)
+#undef _mm512_maskz_loadu_ps
+#undef _mm512_maskz_loadu_pd
+#undef _mm512_mask_storeu_ps
+#undef _mm512_mask_storeu_pd
+#define _mm512_maskz_loadu_ps load_first_ps
+#define _mm512_maskz_loadu_pd load_first_pd
+#define _mm512_mask_storeu_ps store_first_ps
+#define _mm512_mask_storeu_pd store_first_pd
