@@ -41,6 +41,10 @@ FLAGS = [
     *("-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"),
     *os.environ.get("MLPFAST_CFLAGS", "").split(),
 ]
+TUNING_FLAGS = [  # where the compiler has them
+    "-mmemset-strategy=libcall:-1:noalign",  # GCC would clear small structs with `rep stos`, slow to start
+    "-falign-loops=64",  # fewer lines to fetch, which counts on a core that runs two threads
+]
 KERNELS = Path("csrc/kernels")  # its C files are compiled many times over
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
 ISA_FLAGS: dict[str, list[str]] = {"portable": []}
@@ -151,9 +155,8 @@ class BuildEngine(build_ext):
         return subprocess.run(command, capture_output=True).returncode == 0
 
     def build_extension(self, extension: Extension) -> None:
-        # GCC would clear small structs with `rep stos`, which is slow to start.
-        if not TARGET and self.accepts(flag := "-mmemset-strategy=libcall:-1:noalign"):
-            FLAGS.append(flag)
+        if not TARGET:
+            FLAGS.extend(filter(self.accepts, TUNING_FLAGS))
             extension.extra_compile_args = FLAGS
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             builds = [pool.submit(self.compile_kernels, *build) for build in kernel_builds()]

@@ -2,6 +2,8 @@
 #pragma once
 #include "tiles.h"
 
+enum { LEAST_UNROLLED_STEPS = 16 };
+
 /* Runs whole tiles on rows [i, end), and returns the first row left over. */
 INLINE int dense_tiles(const int rows, const int vectors, const bool half_words, const panel *s, int i,
                        int end) {
@@ -27,6 +29,13 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
                 next += s->next_b.stride, next_left--;
             }
             multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        }
+        /* A core that runs two threads gives each half of its issue slots, so the loop's own instructions
+         * count. */
+        if (rows * vectors == MOST_SUMS && left >= LEAST_UNROLLED_STEPS) {
+#pragma GCC unroll 4
+            for (; left > 0; left--, a += a_step, b += b_step)
+                multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
         for (; left > 0; left--, a += a_step, b += b_step)
             multiply_step(c, rows, vectors, half_words, a, a_row, b);

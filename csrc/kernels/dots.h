@@ -10,7 +10,7 @@ INLINE void dot_step(vec *c, const int rows, const int columns, const real *cons
                      int p, int count) {
     UNROLL
     for (int q = 0; q < columns; q++) {
-        const vec w = *(const volatile unaligned_vec *)(b[q] + p); /* or GCC loads it for each row */
+        const vec w = rows > 1 ? vload_once(b[q] + p) : vload(b[q] + p);
         UNROLL
         for (int r = 0; r < rows; r++)
             c[r * columns + q] = vfma(vload_upto(a[r] + p, count), w, c[r * columns + q]);

@@ -32,6 +32,7 @@ INLINE int sparse_tiles(const int rows, const int vectors, const bool half_words
         coming[0] = s->nonzero[i + rows], coming[1] = s->nonzero[i + rows + 1];
         if (!(nonzero[0] | nonzero[1]) && zeros_change_nothing) continue;
         const real *a = s->a + i * s->a_row, *b = s->b.data;
+        __asm__("" : "+r"(a)); /* or GCC adds the row's offset at each step */
         wvec c[2 * SPARSE_VECTORS];
         begin_tile(c, rows, vectors, s, i);
         for (const int end = mlp_min((i + rows) * share, s->next_depth);

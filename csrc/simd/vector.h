@@ -53,6 +53,15 @@ INLINE vec vwhere(ivec mask, vec a) { return (vec)(mask & (ivec)a); }
 INLINE vec vselect(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 INLINE vec vabs(vec a) { return vwhere(~(ivec)vsplat(-(real)0), a); }
 
+/* GCC would fold a load into each instruction that uses it, and so load it again and again. */
+INLINE vec vload_once(const real *p) {
+    vec a = vload(p);
+#if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES <= 32)
+    __asm__("" : "+v"(a));
+#endif
+    return a;
+}
+
 INLINE vec vlane_numbers(void) {
     static const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return vload(numbers);
