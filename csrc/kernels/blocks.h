@@ -9,21 +9,33 @@ enum {
     SMALL_BATCH_CHUNK_ROWS = 64,
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
-    CARRIED_ROOM = MLP_CHUNK_ROWS * PANEL,
+    CARRIED_ROOM = (256 << 10) / sizeof(real), /* for a band of panels, within the L2 cache */
+    WAITING_ROOM = MLP_CHUNK_ROWS * PANEL,
 };
-_Static_assert((B_ROOM + 2 * CARRIED_ROOM) * sizeof(real) + 2 * MLP_CHUNK_ROWS * MLP_LINE <= MLP_BLOCK_BYTES,
+_Static_assert(CARRIED_ROOM >= MLP_CHUNK_ROWS * PANEL, "a band has at least one panel");
+_Static_assert((B_ROOM + CARRIED_ROOM + WAITING_ROOM) * sizeof(real) + 2 * MLP_CHUNK_ROWS * MLP_LINE <=
+                   MLP_BLOCK_BYTES,
                "each waiting row has up to two lines of padding");
+
+INLINE uint64_t *nonzero_room(void *scratch) { return (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES); }
 
 /* The including file defines this. It sets s->b to the block of B for s->column and for words
  * [from, from + s->depth), which it may put in `room`, and calls prefetch_next_block. For a GEMM of one
  * row whose B is not transposed, the block is too deep for `room` and must be read where it is stored. */
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
-/* Has the tiles prefetch what lies below a stored block of B, which has `left` more rows. */
+INLINE bool b_is_far(const mlp_gemm *p) { return (ptrdiff_t)p->k * p->n >= FAR_WEIGHTS; }
+
+/* Has the tiles prefetch the block after a stored one, below which B has `left` more rows. */
 INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
-    if ((ptrdiff_t)p->k * p->n < FAR_WEIGHTS) return;
+    if (!b_is_far(p)) return;
+    if (s->goes_across && s->column + s->columns < s->band.end) {
+        s->next_depth = s->depth;
+        s->next_b = window(block, 0, s->columns);
+        return;
+    }
     s->next_depth = mlp_min(s->depth, left);
-    if (left) s->next_b = window(block, s->depth, 0);
+    if (left) s->next_b = window(block, s->depth, s->goes_across ? s->band.begin - s->column : 0);
 }
 
 /* Compares measured cycles for one row against one block of B. */
@@ -71,14 +83,15 @@ typedef struct {
     int most_waiting;
 } panel_walk;
 
-INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, int widest, real *scratch) {
+INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, mlp_range band, int widest, real *scratch) {
     s->carried = scratch + B_ROOM;
     s->prefetch = p->prefetch;
-    s->column = s->columns = 0;
-    const int most_waiting = waits_for_panels(s->epilogue) ? CARRIED_ROOM / s->rows : 0;
+    s->band = band;
+    s->column = band.begin, s->columns = 0;
+    const int most_waiting = waits_for_panels(s->epilogue) ? WAITING_ROOM / s->rows : 0;
     const mlp_matrix sums = {s->carried + CARRIED_ROOM,
                              mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
-    return (panel_walk){widest, {sums, s->row, 0, s->rows, 0, 1, 0}, most_waiting};
+    return (panel_walk){widest, {sums, s->row, s->column, s->rows, 0, 1, 0}, most_waiting};
 }
 
 /* Ends the panel that s is at, and moves on. Returns false after the last. */
@@ -86,7 +99,7 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
     mlp_block *const waiting = &w->waiting;
     s->column += s->columns;
     waiting->columns += s->columns;
-    const int left = mlp_ceil_div(p->n - s->column, LANES);
+    const int left = mlp_ceil_div(s->band.end - s->column, LANES);
     if (!left || waiting->columns + w->widest * LANES > w->most_waiting) {
         if (w->most_waiting && waiting->columns) s->apply_epilogue(s->epilogue, waiting);
         waiting->column = s->column, waiting->columns = 0;
@@ -96,7 +109,7 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
     const int width = p->packed           ? w->widest - (p->first_packed + s->column) / LANES % w->widest
                       : left <= w->widest ? left
                                           : mlp_ceil_div(left, mlp_ceil_div(left, w->widest));
-    s->columns = mlp_min(width * LANES, p->n - s->column);
+    s->columns = mlp_min(width * LANES, s->band.end - s->column);
     s->waiting = window(waiting->values, 0, waiting->columns);
     return true;
 }
@@ -112,16 +125,15 @@ INLINE void begin_block(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, int 
     load_b(s, p, from, room);
 }
 
-/* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
-INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
-    uint64_t *const nonzero = (uint64_t *)((char *)scratch + MLP_BLOCK_BYTES);
-    const bool deep = sparse && p->m == 1 && !p->b_transposed;
-    const int k = chunk->k, depth = deep ? k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
-    if (sparse) mark_nonzeros(nonzero, chunk);
-    panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
+/* Takes each panel of a band through the blocks of some of A's words. */
+INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, mlp_range band, mlp_range steps,
+                          int depth, bool sparse, bool deep, void *scratch) {
+    const uint64_t *const nonzero = nonzero_room(scratch);
+    panel_walk walk = begin_panels(s, p, band, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
+    if (steps.end < chunk->k) walk.most_waiting = 0; /* no sum will be finished */
     while (next_panel(s, &walk, p)) {
         const bool skips = sparse && panel_skips_zeros(s, chunk);
-        for (int from = 0; from == 0 || from < k; from += depth) {
+        for (int from = steps.begin; from == 0 || from < steps.end; from += depth) {
             begin_block(s, p, chunk, from, depth, scratch);
             s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
             multiply_panel(s, deep              ? DEEP_TILE
@@ -130,7 +142,23 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
                               : s->next_depth   ? PREFETCHING_SPARSE_TILES
                                                 : SPARSE_TILES);
         }
+        if (s->goes_across) s->carried += s->rows * PANEL;
     }
+}
+
+/* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
+INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
+    const bool deep = sparse && p->m == 1 && !p->b_transposed;
+    const int k = chunk->k, depth = deep ? k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
+    if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
+    /* Sparse tiles soon finish a block, so a far B had better come in the order in which it is stored. */
+    s->goes_across = sparse && depth < k && b_is_far(p) && !p->packed && !p->b_transposed;
+    const int width = s->goes_across ? CARRIED_ROOM / PANEL / s->rows * PANEL : p->n,
+              span = s->goes_across ? depth : mlp_max(k, 1);
+    for (int column = 0; column < p->n; column += width)
+        for (int from = 0; from == 0 || from < k; from += span)
+            multiply_band(s, p, chunk, (mlp_range){column, mlp_min(p->n, column + width)},
+                          (mlp_range){from, mlp_min(k, from + span)}, depth, sparse, deep, scratch);
 }
 
 /* The GEMM of some of A's rows. A small batch's gradient has little of B to reuse, so it takes fewer rows,

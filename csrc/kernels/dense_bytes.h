@@ -165,7 +165,7 @@ NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *
                                    void *scratch) {
     split_rows a;
     if (!splitting_may_pay(chunk) || !split_chunk(&a, chunk, room)) return false;
-    panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
+    panel_walk walk = begin_panels(s, p, (mlp_range){0, p->n}, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const mlp_matrix b = packed_panel(p, s->column),
                          next = packed_panel(p, s->column + PANEL < p->n ? s->column + PANEL : 0);

@@ -32,6 +32,8 @@ typedef struct {
     const mlp_epilogue *epilogue;
     void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);
     int row, rows, column, columns; /* where the result belongs */
+    mlp_range band;                 /* the columns of this walk along the panels */
+    bool goes_across;               /* to the next panel after each block, rather than down B */
     int depth;
     const real *a;
     ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */

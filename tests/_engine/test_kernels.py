@@ -94,6 +94,16 @@ def test_weights_large_enough_to_be_prefetched(dtype, density, rows):
     assert_trains_like_oracle(net, X, y, rows, OPTIMIZERS[1], "tanh", epochs=1)
 
 
+@pytest.mark.parametrize("activation", ["identity", "tanh"])
+@pytest.mark.parametrize("rows", [3, 70, 300])
+def test_sparse_rows_across_several_bands_of_large_weights(dtype, activation, rows):
+    net = random_network([131, 2101, 2], activation=activation, dtype=dtype, backend="fused", threads=1)
+    X, y = random_data(net, rows, 0.2)
+    X[1, 64:128] = 0  # a block that its row skips
+    assert_predicts_like_oracle(net, X, activation)
+    assert_trains_like_oracle(net, X, y, rows, OPTIMIZERS[1], activation, epochs=1)
+
+
 @pytest.mark.parametrize("inputs", [64, 150])
 def test_sparse_rows_of_unequal_density_round_as_they_do_alone(dtype, inputs):
     random = np.random.default_rng(0)
