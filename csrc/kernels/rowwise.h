@@ -91,7 +91,7 @@ static void norm_gradient(const mlp_epilogue *sink, mlp_norm n, mlp_matrix dz, v
 
 static void scale_columns(const mlp_epilogue *e, mlp_matrix x, const void *factor, int rows, int columns,
                           void *scratch) {
-    const mlp_matrix scaled = {scratch, mlp_ceil_div(columns, LANES) * LANES};
+    const mlp_matrix scaled = {scratch, whole_vectors(columns)};
     const int most = mlp_max(1, 4096 / (int)scaled.stride);
     for (int first = 0; first < rows; first += most) {
         const int count = mlp_min(most, rows - first);

@@ -3,6 +3,7 @@
 
 #define VECTOR_BYTES 32
 #define REGISTERS 16
+#define KEEP_VECTOR(a) __asm__("" : "+x"(a))
 #define OP(name) BY_TYPE(_mm256_##name##_ps, _mm256_##name##_pd)
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 

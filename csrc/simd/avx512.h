@@ -3,6 +3,9 @@
 
 #define VECTOR_BYTES 64
 #define REGISTERS 32
+#ifdef __AVX512F__ /* an emulation has no such registers */
+#define KEEP_VECTOR(a) __asm__("" : "+v"(a))
+#endif
 #define OP(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 

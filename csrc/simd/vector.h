@@ -9,6 +9,7 @@
  *   vstore_first(p, a, n)
  *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
  *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b
+ * Where instructions take memory operands, it adds KEEP_VECTOR(a), which pins a to a register.
  * It may define its own vunzip, and HAS_VUNZIP. Then only pairs of bfloat16 need vevens and vodds. */
 #ifndef MLP_VECTOR_H
 #define MLP_VECTOR_H
@@ -56,8 +57,8 @@ INLINE vec vabs(vec a) { return vwhere(~(ivec)vsplat(-(real)0), a); }
 /* GCC would fold a load into each instruction that uses it, and so load it again and again. */
 INLINE vec vload_once(const real *p) {
     vec a = vload(p);
-#if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES <= 32)
-    __asm__("" : "+v"(a));
+#ifdef KEEP_VECTOR
+    KEEP_VECTOR(a);
 #endif
     return a;
 }
