@@ -13,7 +13,7 @@ static void load_inputs(const mlp_row_blocks *blocks, mlp_pass *p, char *buffer)
     /* The next block is most likely this worker's too. */
     if (!p->batch.list && mlp_has_contiguous_rows(x) && x->row_stride == (ptrdiff_t)x->columns * x->item &&
         first + 2 * p->rows <= blocks->end)
-        mlp_prefetch_later(p, x->data + (first + p->rows) * x->row_stride, p->rows * x->row_stride);
+        mlp_queue_span(p->prefetch, x->data + (first + p->rows) * x->row_stride, p->rows * x->row_stride);
 
     mlp_matrix a = {buffer, mlp_padded(x->columns, p->kernels->item)};
     if (readable_in_place(blocks->request, p->net, x))

@@ -21,11 +21,10 @@ static bool run_stretch(mlp_row_blocks *s, int worker, int64_t first, int64_t ro
     for (const int64_t end = rows < s->end - first ? first + rows : s->end; first < end;
          first += s->block_rows) {
         const int count = end - first < s->block_rows ? (int)(end - first) : s->block_rows;
-        mlp_span room;
         mlp_pass pass = {.net = s->net,
                          .kernels = mlp_kernels_for(s->net->isa, s->net->type),
                          .scratch = memory,
-                         .prefetch = &(mlp_prefetch_queue){.next = &room, .end = &room},
+                         .prefetch = &(mlp_prefetch_queue){0},
                          .tensors = (mlp_tensor *)(memory + s->scratch_bytes),
                          .batch = {s->request->rows ? s->request->rows + first : NULL, first, count},
                          .rows = count,

@@ -55,34 +55,42 @@ static void begin_step(mlp_worker *w, const training *run, int64_t step) {
     mlp_set_dropout(&w->pass, run->steps.dropout, step);
 }
 
-static void prefetch_rows(const mlp_pass *p, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
+static mlp_prefetch_queue queue_of(const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
     /* The masked load of a row's last vector waits for the lanes that it leaves out, too. */
     const ptrdiff_t bytes = ((ptrdiff_t)mlp_length(columns) * x->item + MLP_LINE - 1) & -MLP_LINE;
-    for (int i = 0; mlp_has_contiguous_rows(x) && bytes && i < rows.count; i++)
-        mlp_prefetch_later(p, x->data + rows.list[i] * x->row_stride + (ptrdiff_t)columns.begin * x->item,
-                           bytes);
+    if (!mlp_has_contiguous_rows(x) || !bytes) return (mlp_prefetch_queue){0};
+    return (mlp_prefetch_queue){.rows = rows.list,
+                                .rows_end = rows.list + rows.count,
+                                .first_row = x->data + (ptrdiff_t)columns.begin * x->item,
+                                .row_stride = x->row_stride,
+                                .row_bytes = bytes};
+}
+
+/* Just where each row begins: gather looks ahead along wide ones. */
+static void prefetch_targets(const mlp_objective *objective, mlp_rows rows) {
+    if (objective->loss == MLP_GIVEN_GRADIENT) return;
+    const char *const first = objective->labels ? (const char *)objective->labels : objective->targets.data;
+    const ptrdiff_t stride =
+        objective->labels ? (ptrdiff_t)sizeof *objective->labels : objective->targets.row_stride;
+    for (int i = 0; first && i < rows.count; i++) __builtin_prefetch(first + rows.list[i] * stride);
+    __asm__ volatile(""); /* as in mlp_prefetch_now */
 }
 
 /* Shuffled rows defeat the hardware's prefetcher, so the `next` ones are fetched during this micro-batch. */
 static void load_inputs(mlp_worker *w, const training *run, mlp_rows next) {
     const mlp_pass *p = &w->pass;
     const mlp_input_matrix *x = &run->data.x;
-    const mlp_objective *objective = &run->data.objective;
     const mlp_rows own_next = mlp_rows_of(p, next, p->worker);
-    w->prefetch = (mlp_prefetch_queue){.next = w->prefetch_room, .end = w->prefetch_room};
     if (run->space->starts_tensor_parallel) {
         const mlp_range columns = mlp_shard_inputs(p->net->ops, p->states[0].shard);
         p->kernels->gather(p->states[0].inputs, x, &p->net->input_scaling, p->batch, columns);
-        prefetch_rows(p, x, next, columns);
+        w->prefetch = queue_of(x, next, columns);
     } else {
         const mlp_range columns = {0, x->columns};
         p->kernels->gather(p->tensors[0].value, x, &p->net->input_scaling, mlp_own_rows(p), columns);
-        prefetch_rows(p, x, own_next, columns);
+        w->prefetch = queue_of(x, own_next, columns);
     }
-    for (int i = 0; objective->labels && i < own_next.count; i++)
-        __builtin_prefetch(objective->labels + own_next.list[i]);
-    if (!objective->labels && objective->loss != MLP_GIVEN_GRADIENT)
-        prefetch_rows(p, &objective->targets, own_next, (mlp_range){0, objective->targets.columns});
+    prefetch_targets(&run->data.objective, own_next);
 }
 
 static void begin_micro_batch(mlp_worker *w, const training *run, int64_t step, int64_t rows_before) {

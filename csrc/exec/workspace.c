@@ -82,7 +82,6 @@ static void lay_out_region(arena *from, mlp_worker *w, const mlp_workspace *spac
     const int rows = mlp_ceil_div(space->micro_batch, space->n_workers), outputs = mlp_width(net, net->n_ops);
     take_exchange_buffers(from, w->pass.states, space);
     start_page(from);
-    w->prefetch_room = take_bytes(from, 2 * sizeof *w->prefetch_room * (size_t)space->micro_batch);
     w->row_factors = take_bytes(from, sizeof *w->row_factors * (size_t)rows);
     w->loss_parameters = take_rows(from, 1, outputs).data;
     w->targets = take_rows(from, rows, outputs);

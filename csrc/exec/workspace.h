@@ -10,7 +10,6 @@
 typedef struct {
     mlp_pass pass;
     mlp_prefetch_queue prefetch;
-    mlp_span *prefetch_room;
     mlp_sparse_gradient sparse;
     mlp_matrix targets;
     double *row_factors;

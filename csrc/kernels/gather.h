@@ -2,18 +2,20 @@
 #pragma once
 #include "csr.h"
 
-INLINE void convert_run(real *restrict out, const char *restrict in, const mlp_type type, const int item,
-                        const mlp_scaling scaling, mlp_range columns) {
-    if (scaling.scale) {
-        for (ptrdiff_t j = columns.begin; j < columns.end; j++)
-            out[j - columns.begin] = scaled(element(in + j * item, type), &scaling, j);
-    } else if (type == BY_TYPE(MLP_F32, MLP_F64) && (uintptr_t)in % sizeof(real) == 0) {
-        for (int j = columns.begin; j < columns.end; j += LANES)
-            vstore(out + (j - columns.begin), vload_upto((const real *)in + j, columns.end - j));
-    } else {
-        for (ptrdiff_t j = columns.begin; j < columns.end; j++)
-            out[j - columns.begin] = (real)element(in + j * item, type);
+typedef enum { COPY, CONVERT, SCALE } conversion;
+
+INLINE void convert_run(real *restrict out, const char *restrict in, const conversion how,
+                        const mlp_type type, const int item, const mlp_scaling scaling, mlp_range columns) {
+    const ptrdiff_t count = mlp_length(columns), whole = count / LANES * LANES;
+    if (how != COPY) {
+        for (ptrdiff_t j = 0; j < count; j++)
+            out[j] = scaled(element(in + j * item, type), how == SCALE ? &scaling : &(mlp_scaling){0},
+                            columns.begin + j);
+        return;
     }
+    /* With plain loads GCC would call memmove, which is slow on short rows. */
+    for (ptrdiff_t j = 0; j < whole; j += LANES) vstore(out + j, vload_once((const real *)in + j));
+    if (whole < count) vstore(out + whole, vload_first((const real *)in + whole, (int)(count - whole)));
 }
 
 /* Consecutive rows of a column-major matrix: runs down the columns, transposed a square at a time. */
@@ -40,24 +42,32 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
 
 enum { BYTES_AHEAD = 2048 }; /* how far ahead to prefetch listed rows, which the CPU cannot foresee */
 
-INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
-                         const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
-    const char *const data = x->data;
-    const ptrdiff_t stride = x->row_stride;
-    if (!mlp_has_contiguous_rows(x)) {
-        convert_columns(out, x, type, item, scaling, rows, columns);
-        return;
-    }
-    const ptrdiff_t bytes = (ptrdiff_t)(columns.end - columns.begin) * item;
+INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const conversion how, const mlp_type type,
+                         const int item, const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
+    const char *const data = x->data + (ptrdiff_t)columns.begin * item;
+    const ptrdiff_t stride = x->row_stride, bytes = (ptrdiff_t)mlp_length(columns) * item;
     const int ahead = rows.list ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : rows.count;
     for (int i = 0; i < rows.count; i++) {
         if (i + ahead < rows.count) {
-            const char *later = data + rows.list[i + ahead] * stride + (ptrdiff_t)columns.begin * item;
+            const char *later = data + rows.list[i + ahead] * stride;
             for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE)
                 __builtin_prefetch(later + done);
         }
-        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, type, item, scaling, columns);
+        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, how, type, item, scaling, columns);
     }
+}
+
+INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
+                         const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
+    if (!mlp_has_contiguous_rows(x))
+        convert_columns(out, x, type, item, scaling, rows, columns);
+    else if (scaling.scale)
+        convert_runs(out, x, SCALE, type, item, scaling, rows, columns);
+    else if (type == BY_TYPE(MLP_F32, MLP_F64) &&
+             ((uintptr_t)x->data | (uintptr_t)x->row_stride) % sizeof(real) == 0)
+        convert_runs(out, x, COPY, type, item, scaling, rows, columns);
+    else
+        convert_runs(out, x, CONVERT, type, item, scaling, rows, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

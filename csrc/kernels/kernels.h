@@ -70,23 +70,29 @@ typedef struct {
     double *squares; /* unless NULL, the steps add the squares of out as it was before */
 } mlp_epilogue;
 
+/* Memory that is needed soon: a span, then a run of bytes from each listed row. Tiles prefetch a few lines of
+ * it as they go, which hides the latency. */
 typedef struct {
     const char *begin, *end;
-} mlp_span;
-
-/* Memory that is needed soon. Tiles prefetch a few lines of it as they go, which hides the latency. */
-typedef struct {
-    mlp_span now, *next, *end;
+    const int64_t *rows, *rows_end;
+    const char *first_row;
+    ptrdiff_t row_stride, row_bytes;
 } mlp_prefetch_queue;
 
+static inline __attribute__((always_inline)) void mlp_queue_span(mlp_prefetch_queue *w, const char *begin,
+                                                                 ptrdiff_t bytes) {
+    w->begin = (const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE);
+    w->end = begin + bytes;
+}
+
 static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefetch_queue *w, int lines) {
-    for (; lines > 0; lines -= 2, w->now.begin += 2 * MLP_LINE) {
-        if (w->now.begin >= w->now.end) {
-            if (w->next == w->end) return;
-            w->now = *w->next++;
+    for (; lines > 0; lines -= 2, w->begin += 2 * MLP_LINE) {
+        if (w->begin >= w->end) {
+            if (w->rows == w->rows_end) return;
+            mlp_queue_span(w, w->first_row + *w->rows++ * w->row_stride, w->row_bytes);
         }
-        __builtin_prefetch(w->now.begin);
-        __builtin_prefetch(w->now.begin + MLP_LINE);
+        __builtin_prefetch(w->begin);
+        __builtin_prefetch(w->begin + MLP_LINE);
     }
 }
 
@@ -148,6 +154,8 @@ static inline int64_t mlp_row(mlp_rows rows, int i) { return rows.list ? rows.li
 typedef struct {
     int begin, end;
 } mlp_range;
+
+static inline int mlp_length(mlp_range range) { return range.end - range.begin; }
 
 /* Rows to be normalised. */
 typedef struct {

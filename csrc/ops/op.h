@@ -113,7 +113,6 @@ static inline const void *mlp_biases(const mlp_pass *p, const mlp_op *op) {
 static inline int mlp_stored_rows(const mlp_op *op) {
     return op->has_parameters ? (int)((op->biases - op->weights) / op->stride) : 0;
 }
-static inline int mlp_length(mlp_range range) { return range.end - range.begin; }
 
 static inline ptrdiff_t mlp_shard_start(const mlp_op *op, mlp_shard shard) {
     return shard.rows.begin * op->stride + shard.columns.begin;
@@ -207,12 +206,6 @@ static inline void mlp_prefetch_now(const mlp_pass *p, const void *begin, ptrdif
         __builtin_prefetch((const char *)begin + done, 0, 2);
     /* GCC drops a function that does nothing but prefetch. */
     __asm__ volatile("");
-}
-
-/* Leaves the prefetching to the tiles that run next. The queue must have room. */
-static inline void mlp_prefetch_later(const mlp_pass *p, const void *begin, ptrdiff_t bytes) {
-    *p->prefetch->end++ =
-        (mlp_span){(const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE), (const char *)begin + bytes};
 }
 
 /* Its weights do not stay in a core's L2 cache from one block of rows to the next. */
