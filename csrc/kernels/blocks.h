@@ -4,7 +4,7 @@
 #include "zeros.h"
 
 enum {
-    FAR_WEIGHTS = 1 << 18, /* from about here on, prefetching B pays */
+    L2_WEIGHTS = 1 << 18, /* about as many as an L2 cache holds */
     SMALL_BATCH = 32,
     SMALL_BATCH_CHUNK_ROWS = 64,
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
@@ -24,11 +24,11 @@ INLINE uint64_t *nonzero_room(void *scratch) { return (uint64_t *)((char *)scrat
  * row whose B is not transposed, the block is too deep for `room` and must be read where it is stored. */
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
-INLINE bool b_is_far(const mlp_gemm *p) { return (ptrdiff_t)p->k * p->n >= FAR_WEIGHTS; }
+INLINE bool b_exceeds_l2(const mlp_gemm *p) { return (ptrdiff_t)p->k * p->n >= L2_WEIGHTS; }
 
 /* Has the tiles prefetch the block after a stored one, below which B has `left` more rows. */
 INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
-    if (!b_is_far(p)) return;
+    if (!b_exceeds_l2(p)) return;
     if (s->goes_across && s->column + s->columns < s->band.end) {
         s->next_depth = s->depth;
         s->next_b = window(block, 0, s->columns);
@@ -83,11 +83,10 @@ typedef struct {
     int most_waiting;
 } panel_walk;
 
-INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, mlp_range band, int widest, real *scratch) {
+INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, int widest, real *scratch) {
     s->carried = scratch + B_ROOM;
     s->prefetch = p->prefetch;
-    s->band = band;
-    s->column = band.begin, s->columns = 0;
+    s->column = s->band.begin, s->columns = 0;
     const int most_waiting = waits_for_panels(s->epilogue) ? WAITING_ROOM / s->rows : 0;
     const mlp_matrix sums = {s->carried + CARRIED_ROOM,
                              mlp_padded(mlp_min(p->n, most_waiting), sizeof(real))};
@@ -125,22 +124,27 @@ INLINE void begin_block(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, int 
     load_b(s, p, from, room);
 }
 
-/* Takes each panel of a band through the blocks of some of A's words. */
-INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, mlp_range band, mlp_range steps,
-                          int depth, bool sparse, bool deep, void *scratch) {
-    const uint64_t *const nonzero = nonzero_room(scratch);
-    panel_walk walk = begin_panels(s, p, band, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
+INLINE bool takes_deep_tiles(const mlp_gemm *p, bool sparse) {
+    return sparse && p->m == 1 && !p->b_transposed;
+}
+
+INLINE tile_kind sparse_kind(const panel *s) {
+    return pairing_pays(s) ? PAIRED_TILES : s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
+}
+
+/* Takes each panel of s->band through the blocks of some of A's words. */
+INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, mlp_range steps, bool sparse,
+                          void *scratch) {
+    const bool deep = takes_deep_tiles(p, sparse);
+    const int depth = deep ? chunk->k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
+    panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
     if (steps.end < chunk->k) walk.most_waiting = 0; /* no sum will be finished */
     while (next_panel(s, &walk, p)) {
         const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = steps.begin; from == 0 || from < steps.end; from += depth) {
             begin_block(s, p, chunk, from, depth, scratch);
-            s->nonzero = nonzero + from / 64 * MLP_CHUNK_ROWS;
-            multiply_panel(s, deep              ? DEEP_TILE
-                              : !skips          ? DENSE_TILES
-                              : pairing_pays(s) ? PAIRED_TILES
-                              : s->next_depth   ? PREFETCHING_SPARSE_TILES
-                                                : SPARSE_TILES);
+            s->nonzero = nonzero_room(scratch) + from / 64 * MLP_CHUNK_ROWS;
+            multiply_panel(s, deep ? DEEP_TILE : skips ? sparse_kind(s) : DENSE_TILES);
         }
         if (s->goes_across) s->carried += s->rows * PANEL;
     }
@@ -148,17 +152,18 @@ INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, ml
 
 /* Rows [s->row, s->row + s->rows) of p's result. `chunk` has just those rows of A, as words. */
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
-    const bool deep = sparse && p->m == 1 && !p->b_transposed;
-    const int k = chunk->k, depth = deep ? k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
+    const int k = chunk->k;
     if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
-    /* Sparse tiles soon finish a block, so a far B had better come in the order in which it is stored. */
-    s->goes_across = sparse && depth < k && b_is_far(p) && !p->packed && !p->b_transposed;
+    /* Sparse tiles soon finish a block, so a large B had better come in the order in which it is stored. */
+    s->goes_across = sparse && !takes_deep_tiles(p, sparse) && k > SPARSE_DEPTH && b_exceeds_l2(p) &&
+                     !p->packed && !p->b_transposed;
     const int width = s->goes_across ? CARRIED_ROOM / PANEL / s->rows * PANEL : p->n,
-              span = s->goes_across ? depth : mlp_max(k, 1);
-    for (int column = 0; column < p->n; column += width)
+              span = s->goes_across ? SPARSE_DEPTH : mlp_max(k, 1);
+    for (int column = 0; column < p->n; column += width) {
+        s->band = (mlp_range){column, mlp_min(p->n, column + width)};
         for (int from = 0; from == 0 || from < k; from += span)
-            multiply_band(s, p, chunk, (mlp_range){column, mlp_min(p->n, column + width)},
-                          (mlp_range){from, mlp_min(k, from + span)}, depth, sparse, deep, scratch);
+            multiply_band(s, p, chunk, (mlp_range){from, mlp_min(k, from + span)}, sparse, scratch);
+    }
 }
 
 /* The GEMM of some of A's rows. A small batch's gradient has little of B to reuse, so it takes fewer rows,

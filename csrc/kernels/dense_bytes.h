@@ -155,9 +155,11 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
     }
 }
 
-/* Splitting A takes a pass that the columns share, and joining B one that the rows share. */
+/* Splitting A takes a pass that the columns share, and joining B one that the rows share.
+ * With many zero words, sparse tiles of int16 are faster. */
 INLINE bool splitting_may_pay(const mlp_gemm *chunk) {
-    return chunk->m >= 16 && chunk->k >= 256 / GROUP && chunk->n >= 192 && chunk->first_packed % PANEL == 0;
+    return chunk->m >= 16 && chunk->k >= 256 / GROUP && chunk->n >= 192 && chunk->first_packed % PANEL == 0 &&
+           density_of_a(chunk) > 0.72f;
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
@@ -165,7 +167,8 @@ NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *
                                    void *scratch) {
     split_rows a;
     if (!splitting_may_pay(chunk) || !split_chunk(&a, chunk, room)) return false;
-    panel_walk walk = begin_panels(s, p, (mlp_range){0, p->n}, SPARSE_VECTORS, scratch);
+    s->band = (mlp_range){0, p->n};
+    panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const mlp_matrix b = packed_panel(p, s->column),
                          next = packed_panel(p, s->column + PANEL < p->n ? s->column + PANEL : 0);

@@ -61,12 +61,11 @@ static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gem
         s.scales = narrow_a(&chunk, &rows, (char *)scratch + mlp_scratch_bytes((size_t)p->k));
 #ifdef HAS_BYTE_PAIRS
         void *const room = (char *)chunk.a.data + mlp_words_bytes((size_t)p->k);
-        if (!rows.any_negative && multiply_sparse_bytes(&s, p, &chunk, room, scratch)) continue;
+        if (rows.any_negative ? multiply_dense_bytes(&s, p, &chunk, room, scratch)
+                              : multiply_sparse_bytes(&s, p, &chunk, room, scratch))
+            continue;
 #endif
         const bool sparse = skipping_pays(&chunk);
-#ifdef HAS_BYTE_PAIRS
-        if (rows.any_negative && !sparse && multiply_dense_bytes(&s, p, &chunk, room, scratch)) continue;
-#endif
         s.b_has_half_words = HALF_WORDS && widens_in_tiles(&chunk, sparse);
         multiply_chunk(&s, p, &chunk, sparse, scratch);
     }

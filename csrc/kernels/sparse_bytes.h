@@ -158,7 +158,8 @@ INLINE void multiply_classed(panel *s, const mlp_gemm *p, const mlp_gemm *chunk,
                              void *scratch) {
     classify_rows(classed, chunk->a, chunk->m, chunk->k);
     s->b_has_half_words = true;
-    panel_walk walk = begin_panels(s, p, (mlp_range){0, p->n}, SPARSE_VECTORS, scratch);
+    s->band = (mlp_range){0, p->n};
+    panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p))
         for (int from = 0; from < chunk->k; from += PAIRS_DEPTH) {
             begin_block(s, p, chunk, from, PAIRS_DEPTH, scratch);
