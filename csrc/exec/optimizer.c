@@ -7,6 +7,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
+/* Adam's bias correction. pow is slow, and a power below exp(-38) would round away. */
+static double correction(double beta, double step) {
+    return step * (1 - beta) > 38 ? 1 : 1 - pow(beta, step);
+}
+
 mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_before) {
     mlp_update u = {.rate = rate,
                     .keep = 1 - rate * o->decoupled_decay,
@@ -18,8 +23,8 @@ mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_bef
                     .nesterov = o->nesterov};
     if (o->kind == MLP_ADAM) {
         /* Correcting the moments' bias here spares the kernel two multiplications for each parameter. */
-        const double step = (double)(steps_before + 1), root = sqrt(1 - pow(o->beta2, step));
-        u.rate *= root / (1 - pow(o->beta1, step));
+        const double step = (double)(steps_before + 1), root = sqrt(correction(o->beta2, step));
+        u.rate *= root / correction(o->beta1, step);
         if (!o->epsilon_before_correction) u.epsilon *= root;
     }
     return u;

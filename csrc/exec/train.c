@@ -72,7 +72,7 @@ static void prefetch_targets(const mlp_objective *objective, mlp_rows rows) {
     const char *const first = objective->labels ? (const char *)objective->labels : objective->targets.data;
     const ptrdiff_t stride =
         objective->labels ? (ptrdiff_t)sizeof *objective->labels : objective->targets.row_stride;
-    for (int i = 0; first && i < rows.count; i++) __builtin_prefetch(first + rows.list[i] * stride);
+    for (int i = 0; i < rows.count; i++) __builtin_prefetch(first + rows.list[i] * stride);
     __asm__ volatile(""); /* as in mlp_prefetch_now */
 }
 

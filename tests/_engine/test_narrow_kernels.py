@@ -133,6 +133,8 @@ def test_int8_at_each_edge_of_signed_bytes(logits):
     )
     for case, (rows, inputs, outputs) in enumerate(shapes):
         net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, 0)
+        if case % 3 == 1:  # zeros, though too few to skip
+            X *= random.random(X.shape) < 0.6
         if case == 5:
             X[30:] = np.sign(X[30:])
         assert np.array_equal(logits(net, X, 1), exact_int8(net, X)), (rows, inputs, outputs)
