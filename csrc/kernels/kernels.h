@@ -96,6 +96,9 @@ static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefet
     }
 }
 
+/* A GEMM on packed weights starts at a multiple of so many outputs, which is two of the widest vectors. */
+enum { MLP_PACKED_GRANULE = 32 };
+
 /* A quantized dense op's weights, as its narrow kernels read them. All rows are padded to 128 elements. */
 struct mlp_packed_weights {
     const struct mlp_narrow_kernels *kernels;

@@ -20,7 +20,7 @@ INLINE void packed_block(panel *s, const mlp_gemm *p, int from, real *room) {
         prefetch_vectors(row + STEPS_AHEAD * PACKED_ROW, PACKED_ROW / LANES, false);
         UNROLL
         for (int j = 0; j < PANEL; j += LANES)
-            if (j < width) vstore(room + step * width + j, (vec)vload_half_words(row + j / 2));
+            if (j < width) vstore(room + step * width + j, (vec)vload_half_words(row, j / LANES));
     }
     s->b = (mlp_matrix){room, width};
 }
@@ -37,16 +37,17 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
 }
 
 /* Whether widening a half word each time that a tile loads it costs less than a pass of its own. A dense tile
- * shares the load between its rows, which hides the one instruction that widens int8. */
+ * shares the load between its rows. That hides it among products of int16, and in AVX2's spare pipes. */
 INLINE bool widens_in_tiles(const mlp_gemm *chunk, bool sparse) {
-    if (!sparse) return GROUP > 1 || chunk->m <= 48;
+    if (!sparse) return GROUP > 1 || VECTOR_BYTES == 32 || chunk->m <= 48;
     return chunk->m <= FEW_ROWS || (float)chunk->m * density_of_a(chunk) <= FEW_ROWS;
 }
 
 static void gemm(const mlp_kernels *floats, const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
 #ifdef WORDS_ARE_FLOATS
-    /* The float weights hold the same values. For some rows, widening costs more than reading those. */
-    if (p->m >= 4 && p->m <= 16) {
+    /* The float weights hold the same values. Unless they are very many, reading those beats a pass that
+     * widens. */
+    if ((ptrdiff_t)p->k * p->n < 2 * L2_WEIGHTS && !widens_in_tiles(p, skipping_pays(p))) {
         mlp_gemm plain = *p;
         plain.packed = NULL;
         floats->gemm(e, &plain, scratch);

@@ -132,7 +132,7 @@ INLINE void multiply_step(wvec *c, const int rows, const int vectors, const bool
         const wvec broadcast = vbroadcast(a + r * a_row);
         UNROLL
         for (int v = 0; v < vectors; v++) {
-            const wvec part = half_words ? vload_half_words(b + v * LANES / 2) : (wvec)vload(b + v * LANES);
+            const wvec part = half_words ? vload_half_words(b, v) : (wvec)vload(b + v * LANES);
             c[r * vectors + v] = vdot(broadcast, part, c[r * vectors + v]);
         }
     }

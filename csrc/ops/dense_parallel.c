@@ -96,7 +96,8 @@ static void forward_part(const void *message, int part) {
     mlp_pass p = *job.pass;
     p.scratch = mlp_of_worker(&p, p.scratch, part);
     p.prefetch = &(mlp_prefetch_queue){0};
-    const mlp_range outputs = mlp_share(job.op->outputs, MLP_GRANULE, part, job.parts);
+    const int granule = job.op->packed ? MLP_PACKED_GRANULE : MLP_GRANULE;
+    const mlp_range outputs = mlp_share(job.op->outputs, granule, part, job.parts);
     const mlp_shard shard = mlp_dense_shard(job.op, (mlp_range){0, job.op->inputs}, outputs);
     const int column = outputs.begin;
     mlp_epilogue e = *job.epilogue;

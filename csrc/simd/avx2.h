@@ -38,7 +38,6 @@ INLINE words vround(vec a) { return (words)_mm256_cvtps_epi32(a); }
 INLINE words vpack_shorts(words a, words b) { return across_halves(INTEGER(packs_epi32, a, b)); }
 INLINE words vpack_bytes(words a, words b) { return across_halves(INTEGER(packs_epi16, a, b)); }
 INLINE words vload_bytes(const void *p) { return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
-INLINE words vload_shorts(const void *p) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 INLINE words vdot_shorts(words a, words b, words c) {
     return INTEGER(add_epi32, c, INTEGER(madd_epi16, a, b));
 }
@@ -50,6 +49,7 @@ INLINE words vdot_bytes(words a, words b, words c) {
 }
 #elif MLP_PRECISION == 8
 #define HAS_BYTE_PAIRS 1
+INLINE words vload_shorts(const void *p) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 INLINE words vbyte_pairs(words a, words b) { return INTEGER(maddubs_epi16, a, b); }
 INLINE words vpack_unsigned_bytes(words a, words b) { return across_halves(INTEGER(packus_epi16, a, b)); }
 INLINE uint64_t vtrue_lanes(words mask) { return (uint64_t)_mm256_movemask_ps((vec)mask); }

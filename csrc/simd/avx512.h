@@ -42,7 +42,6 @@ INLINE words vround(vec a) { return (words)_mm512_cvtps_epi32(a); }
 INLINE words vpack_shorts(words a, words b) { return across_quarters(INTEGER(packs_epi32, a, b)); }
 INLINE words vpack_bytes(words a, words b) { return across_quarters(INTEGER(packs_epi16, a, b)); }
 INLINE words vload_bytes(const void *p) { return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
-INLINE words vload_shorts(const void *p) { return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }
 INLINE words vdot_shorts(words a, words b, words c) {
     return INTEGER(add_epi32, c, INTEGER(madd_epi16, a, b));
 }

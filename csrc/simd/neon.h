@@ -32,7 +32,6 @@ INLINE words vround(vec a) { return vcvtnq_s32_f32(a); }
 INLINE words vpack_shorts(words a, words b) { return (words)vuzp1q_s16((int16x8_t)a, (int16x8_t)b); }
 INLINE words vpack_bytes(words a, words b) { return (words)vuzp1q_s8((int8x16_t)a, (int8x16_t)b); }
 INLINE words vload_bytes(const void *p) { return (words)vmovl_s8(vld1_s8(p)); }
-INLINE words vload_shorts(const void *p) { return (words)vmovl_u16(vld1_u16(p)); }
 
 #define LEAST_BYTE (-128)
 INLINE words vdot_bytes(words a, words b, words c) {

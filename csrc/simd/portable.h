@@ -52,11 +52,6 @@ INLINE words vload_bytes(const void *p) {
     return (words) __builtin_convertvector(*(const half *)p, shorts);
 }
 
-INLINE words vload_shorts(const void *p) {
-    typedef uint16_t half __attribute__((vector_size(8), aligned(2), may_alias));
-    return __builtin_convertvector(*(const half *)p, words);
-}
-
 #ifdef __SSE2__
 #include <emmintrin.h>
 INLINE words vdot_shorts(words a, words b, words c) {

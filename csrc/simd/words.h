@@ -10,12 +10,13 @@
  * With MLP_PRECISION, an instruction set's header adds the type `words`, of int32 lanes, and:
  *   vround(a)                              to the nearest integers, ties to even
  *   vpack_shorts(a, b), vpack_bytes(a, b)  the int32 or int16 of a, then those of b, at half the width
- *   vload_bytes(p), vload_shorts(p)        half a vector of int8 as int16, or of uint16 as int32
+ *   vload_bytes(p)                         half a vector of int8 as int16
  *   vdot_shorts(a, b, c)                   c + the two products in each lane; or else
  *   vdot_bytes(a, b, c), LEAST_BYTE        c + the four. The bytes of a run from LEAST_BYTE; b's are signed
  *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it
  * Beside vdot_shorts it may define HAS_BYTE_PAIRS, and:
  *   vbyte_pairs(a, b)                      each two products as a saturated int16; a's bytes are unsigned
+ *   vload_shorts(p)                        half a vector of uint16 as int32
  *   vzip_shorts(a, b, upper)               an int16 of a and one of b in each lane, from one half of both
  *   vpack_unsigned_bytes(a, b)             as vpack_bytes, for values from 0 to 255
  *   vtrue_lanes(mask)                      a bit for each lane of a comparison that is true */
@@ -43,17 +44,22 @@ enum { GROUP = 2, HALF_WORDS = 1 };
 #define vdot vdot_shorts
 #endif
 
-/* A vector of words, or of the sums of their products. In memory both have the type `real`. */
+/* A vector of words, or of the sums of their products. In memory both have the type `real`.
+ * vload_half_words widens vector v of a row of weights. */
 #if defined(MLP_PRECISION) && MLP_PRECISION == 8
 #define SUMS_ARE_INTEGERS 1
 typedef words wvec;
-INLINE wvec vload_half_words(const void *p) { return vload_bytes(p); }
+INLINE wvec vload_half_words(const real *row, const int v) { return vload_bytes(row + v * LANES / 2); }
 #elif defined(MLP_PRECISION)
 typedef vec wvec;
-INLINE wvec vload_half_words(const void *p) { return (vec)((uwords)vload_shorts(p) << 16); }
+/* Each two vectors share their lanes, so that both take one load and no shuffle. */
+INLINE wvec vload_half_words(const real *row, const int v) {
+    const uwords both = (uwords)vload(row + v / 2 * LANES);
+    return (vec)(v % 2 ? both & 0xffff0000u : both << 16);
+}
 #else
 typedef vec wvec;
-INLINE wvec vload_half_words(const void *p) { return vload(p); } /* never called */
+INLINE wvec vload_half_words(const real *row, const int v) { return vload(row + v); } /* never called */
 #endif
 
 #ifdef HAS_BYTE_PAIRS

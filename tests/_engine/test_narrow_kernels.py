@@ -207,6 +207,16 @@ def test_bfloat16_at_each_edge(logits):
 
 
 @pytest.mark.parametrize("logits", BFLOAT16)
+@pytest.mark.parametrize(("rows", "density", "threads"), [(50, 0.3, 1), (50, 1, 1), (2, 0.3, 3)])
+def test_bfloat16_weights_keep_their_places(logits, rows, density, threads):
+    """A layer so large that its packed weights are always read. Small whole numbers make the sums exact."""
+    random = np.random.default_rng(0)
+    W = random.integers(-100, 100, (233, 2300)).astype(np.float32)
+    X = (random.integers(1, 9, (rows, 2300)) * (random.random((rows, 2300)) < density)).astype(np.float32)
+    assert np.array_equal(logits(frozen(NarrowWeights.of(W, "bfloat16"), np.zeros(233)), X, threads), X @ W.T)
+
+
+@pytest.mark.parametrize("logits", BFLOAT16)
 def test_bfloat16_inputs_round_to_the_nearest(logits):
     net = frozen(NarrowWeights.of(np.eye(64, dtype=np.float32), "bfloat16"), np.zeros(64))
     X = inputs_of(np.random.default_rng(0), 9, 64, 0)
