@@ -59,7 +59,8 @@ INLINE wvec vload_half_words(const real *row, const int v) {
 }
 #else
 typedef vec wvec;
-INLINE wvec vload_half_words(const real *row, const int v) { return vload(row + v); } /* never called */
+/* Never called. */
+INLINE wvec vload_half_words(const real *row, const int v) { return vload(row + v * LANES); }
 #endif
 
 #ifdef HAS_BYTE_PAIRS
