@@ -80,9 +80,9 @@ typedef struct {
 } mlp_prefetch_queue;
 
 static inline __attribute__((always_inline)) void mlp_queue_span(mlp_prefetch_queue *w, const char *begin,
-                                                                 ptrdiff_t bytes) {
+                                                                 ptrdiff_t length) {
     w->begin = (const char *)((uintptr_t)begin & -(uintptr_t)MLP_LINE);
-    w->end = begin + bytes;
+    w->end = begin + length;
 }
 
 static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefetch_queue *w, int lines) {

@@ -59,6 +59,8 @@ def test_a_page_runs_as_written(page, tmp_path, request):
     if page == "docs/scaling-out.md":
         pytest.importorskip("dask.distributed")
         pytest.importorskip("dask.dataframe")
+    if page == "docs/models.md":
+        pytest.importorskip("torch")
     chosen = []
     for kind, text in every:
         if data_needed(text) and "MLPFAST_DATA" not in os.environ:
