@@ -50,8 +50,10 @@ static bool skipping_pays(const mlp_gemm *p) {
     const float loading = 0.55f * (float)vectors + 0.4f * (float)panels,
                 step = loading > 2.9f ? loading : 2.9f;
     if (dense <= overhead) return false;
-    /* Steps on 512-bit vectors take longer, above all with the slow sums of pairs of bfloat16. */
-    const float slowness = VECTOR_BYTES < 64 ? 1 : GROUP == 2 && !HALF_WORDS ? 1.4f : 1.12f;
+    /* Steps on 512-bit vectors take longer, above all with the slow sums of pairs of bfloat16. So do those
+     * on a large B that a few rows share, where a dense tile would hide the wait for it. */
+    const bool waits = GROUP == 1 && p->m >= 4 && p->m <= SMALL_BATCH && b_exceeds_l2(p);
+    const float slowness = VECTOR_BYTES < 64 && !waits ? 1 : GROUP == 2 && !HALF_WORDS ? 1.4f : 1.12f;
     return density_of_a(p) * steps * step * slowness + overhead < dense;
 }
 
@@ -132,21 +134,32 @@ INLINE tile_kind sparse_kind(const panel *s) {
     return pairing_pays(s) ? PAIRED_TILES : s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
 }
 
+/* How many panels of the greatest width follow the one that s is at, not counting the band's last. */
+INLINE int whole_panels_after(const panel *s, int widest) {
+    const int left = mlp_ceil_div(s->band.end - s->column, LANES), panels = mlp_ceil_div(left, widest);
+    return mlp_max(0, mlp_min(left - (widest - 1) * panels, panels - 1) - 1);
+}
+
 /* Takes each panel of s->band through the blocks of some of A's words. */
 INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, mlp_range steps, bool sparse,
                           void *scratch) {
     const bool deep = takes_deep_tiles(p, sparse);
-    const int depth = deep ? chunk->k : sparse ? SPARSE_DEPTH : dense_depth(s, p);
+    const int depth = deep ? chunk->k : sparse || s->goes_across ? SPARSE_DEPTH : dense_depth(s, p);
     panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
     if (steps.end < chunk->k) walk.most_waiting = 0; /* no sum will be finished */
+    /* With few rows a call costs a good part of its one block, so it takes many if they lie side by side. */
+    const bool joins_panels =
+        (s->goes_across || (!sparse && chunk->k <= depth && !p->packed)) && !walk.most_waiting;
     while (next_panel(s, &walk, p)) {
         const bool skips = sparse && panel_skips_zeros(s, chunk);
         for (int from = steps.begin; from == 0 || from < steps.end; from += depth) {
             begin_block(s, p, chunk, from, depth, scratch);
             s->nonzero = nonzero_room(scratch) + from / 64 * MLP_CHUNK_ROWS;
+            s->more_panels = joins_panels && s->b.data != scratch ? whole_panels_after(s, walk.widest) : 0;
             multiply_panel(s, deep ? DEEP_TILE : skips ? sparse_kind(s) : DENSE_TILES);
         }
-        if (s->goes_across) s->carried += s->rows * PANEL;
+        s->column += s->more_panels * s->columns;
+        if (s->goes_across) s->carried += (1 + s->more_panels) * s->rows * PANEL;
     }
 }
 
@@ -154,10 +167,11 @@ INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, ml
 INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, bool sparse, void *scratch) {
     const int k = chunk->k;
     if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
-    /* Sparse tiles soon finish a block, so a large B had better come in the order in which it is stored. */
-    s->goes_across = sparse && !takes_deep_tiles(p, sparse) && k > SPARSE_DEPTH && b_exceeds_l2(p) &&
-                     !p->packed && !p->b_transposed;
-    const int width = s->goes_across ? CARRIED_ROOM / PANEL / s->rows * PANEL : p->n,
+    /* Where tiles soon finish a block, a large B had better come in the order in which it is stored. */
+    const bool is_brief = sparse ? !takes_deep_tiles(p, sparse) : REGISTERS == 16 && s->rows <= SMALL_BATCH;
+    s->goes_across = is_brief && k > SPARSE_DEPTH && b_exceeds_l2(p) && !p->packed && !p->b_transposed;
+    const int widest = sparse ? PANEL : DENSE_VECTORS * LANES,
+              width = s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest : p->n,
               span = s->goes_across ? SPARSE_DEPTH : mlp_max(k, 1);
     for (int column = 0; column < p->n; column += width) {
         s->band = (mlp_range){column, mlp_min(p->n, column + width)};

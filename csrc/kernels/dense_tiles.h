@@ -10,7 +10,11 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
     const ptrdiff_t a_row = s->a_row, a_step = s->a_step, b_step = s->b.stride;
     const bool is_full = rows * vectors >= MOST_SUMS / 2;
     const real *next = s->next_b.data;
-    int next_left = is_full && !half_words && i == 0 ? s->next_depth : 0;
+    /* The first tile prefetches further down its block or, going across, the same row of the next block. */
+    const bool across = !half_words && s->goes_across;
+    const ptrdiff_t ahead = across ? next - (const real *)s->b.data : STEPS_AHEAD * b_step;
+    const int last_steps = across ? 0 : STEPS_AHEAD;
+    int next_left = is_full && !half_words && !across && i == 0 ? s->next_depth : 0;
     for (; i + rows <= end; i += rows) {
         mlp_prefetch_queued(s->prefetch,
                             mlp_min(MOST_PREFETCHES, 1 + s->depth * rows * vectors / FMAS_PER_PREFETCH));
@@ -19,8 +23,8 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
         const real *a = s->a + i * a_row, *b = s->b.data;
         int left = s->depth;
         const bool prefetches_b = i == 0 && is_full;
-        for (; prefetches_b && left > STEPS_AHEAD; left--, a += a_step, b += b_step) {
-            prefetch_vectors(b + STEPS_AHEAD * b_step, half_words ? vectors / 2 : vectors, false);
+        for (; prefetches_b && left > last_steps; left--, a += a_step, b += b_step) {
+            prefetch_vectors(b + ahead, half_words ? vectors / 2 : vectors, false);
             multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
         for (; next_left > 0 && left > 0; left--, a += a_step, b += b_step) {
@@ -49,6 +53,7 @@ INLINE void dense_heights(const int vectors, const bool half_words, const panel 
     /* A tile of one or two rows waits on its own sums, so those rows share out the last full tile's. */
     const int over = s->rows % most, shared = most <= 6 && (over == 1 || over == 2) ? most : 0;
     int i = dense_tiles(most, vectors, half_words, s, 0, s->rows - shared);
+    if (most == 6 && over == 5) i = dense_tiles(5, vectors, half_words, s, i, s->rows);
     if (most > 4) i = dense_tiles(4, vectors, half_words, s, i, s->rows);
     i = dense_tiles(3, vectors, half_words, s, i, s->rows);
     i = dense_tiles(2, vectors, half_words, s, i, s->rows);

@@ -2,15 +2,12 @@
 #pragma once
 #include "csr.h"
 
-typedef enum { COPY, CONVERT, SCALE } conversion;
-
-INLINE void convert_run(real *restrict out, const char *restrict in, const conversion how,
-                        const mlp_type type, const int item, const mlp_scaling scaling, mlp_range columns) {
+INLINE void convert_run(real *restrict out, const char *restrict in, const bool copies, const mlp_type type,
+                        const int item, const mlp_scaling scaling, mlp_range columns) {
     const ptrdiff_t count = mlp_length(columns), whole = count / LANES * LANES;
-    if (how != COPY) {
+    if (!copies) {
         for (ptrdiff_t j = 0; j < count; j++)
-            out[j] = scaled(element(in + j * item, type), how == SCALE ? &scaling : &(mlp_scaling){0},
-                            columns.begin + j);
+            out[j] = scaled(element(in + j * item, type), &scaling, columns.begin + j);
         return;
     }
     /* With plain loads GCC would call memmove, which is slow on short rows. */
@@ -42,7 +39,7 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
 
 enum { BYTES_AHEAD = 2048 }; /* how far ahead to prefetch listed rows, which the CPU cannot foresee */
 
-INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const conversion how, const mlp_type type,
+INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool copies, const mlp_type type,
                          const int item, const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data + (ptrdiff_t)columns.begin * item;
     const ptrdiff_t stride = x->row_stride, bytes = (ptrdiff_t)mlp_length(columns) * item;
@@ -53,7 +50,7 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const conver
             for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE)
                 __builtin_prefetch(later + done);
         }
-        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, how, type, item, scaling, columns);
+        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, copies, type, item, scaling, columns);
     }
 }
 
@@ -62,12 +59,11 @@ INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_ty
     if (!mlp_has_contiguous_rows(x))
         convert_columns(out, x, type, item, scaling, rows, columns);
     else if (scaling.scale)
-        convert_runs(out, x, SCALE, type, item, scaling, rows, columns);
-    else if (type == BY_TYPE(MLP_F32, MLP_F64) &&
-             ((uintptr_t)x->data | (uintptr_t)x->row_stride) % sizeof(real) == 0)
-        convert_runs(out, x, COPY, type, item, scaling, rows, columns);
-    else
-        convert_runs(out, x, CONVERT, type, item, scaling, rows, columns);
+        convert_runs(out, x, false, type, item, scaling, rows, columns);
+    else if (type == BY_TYPE(MLP_F32, MLP_F64) && mlp_is_aligned(x))
+        convert_runs(out, x, true, type, item, scaling, rows, columns);
+    else /* a call of its own, so that its loop is compiled without the scaling */
+        convert_runs(out, x, false, type, item, (mlp_scaling){0}, rows, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

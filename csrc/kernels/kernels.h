@@ -136,10 +136,14 @@ static inline bool mlp_has_contiguous_rows(const mlp_input_matrix *x) {
     return !x->row_starts && !x->column_offsets && (x->column_stride == x->item || x->columns == 1);
 }
 
+/* Whether each row starts at a multiple of the element's size. */
+static inline bool mlp_is_aligned(const mlp_input_matrix *x) {
+    return (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0;
+}
+
 /* Whether kernels of that type can read x where it lies. */
 static inline bool mlp_is_matrix_of(const mlp_input_matrix *x, mlp_type type) {
-    return x->type == type && !x->swapped && mlp_has_contiguous_rows(x) &&
-           (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0 &&
+    return x->type == type && !x->swapped && mlp_has_contiguous_rows(x) && mlp_is_aligned(x) &&
            x->row_stride >= (ptrdiff_t)x->columns * x->item && x->row_stride <= INT32_MAX;
 }
 

@@ -12,22 +12,37 @@ typedef enum {
     TILE_KINDS
 } tile_kind;
 
+/* Moves on to the next of several panels, which are all of the tiles' greatest width. */
+INLINE bool move_right(panel *s, const int vectors, const int widest) {
+    if (vectors != widest || s->more_panels-- == 0) return false;
+    s->column += vectors * LANES;
+    s->b = window(s->b, 0, vectors * LANES);
+    if (s->goes_across) {
+        s->next_b = window(s->next_b, 0, vectors * LANES);
+        s->carried += s->rows * PANEL;
+    }
+    return true;
+}
+
 /* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
  * on a copy, which the compiler knows that no store can change. Narrow panels of single rows are too rare in
  * a large B to prefetch. */
 #define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
 #define DEFINE(vectors)                                                                                      \
     NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
-        const panel copy = *given;                                                                           \
-        if (vectors <= DENSE_VECTORS) dense_rows(vectors, &copy);                                            \
+        panel copy = *given;                                                                                 \
+        if (vectors > DENSE_VECTORS) return;                                                                 \
+        do dense_rows(vectors, &copy);                                                                       \
+        while (move_right(&copy, vectors, DENSE_VECTORS));                                                   \
     }                                                                                                        \
     NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
         const panel copy = *given;                                                                           \
         sparse_rows(vectors, false, &copy);                                                                  \
     }                                                                                                        \
     NOINLINE void prefetching_panel_##vectors(const panel *given) {                                          \
-        const panel copy = *given;                                                                           \
-        vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given);    \
+        panel copy = *given;                                                                                 \
+        do vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given); \
+        while (move_right(&copy, vectors, SPARSE_VECTORS));                                                  \
     }                                                                                                        \
     NOINLINE void paired_panel_##vectors(const panel *given) {                                               \
         panel copy = *given;                                                                                 \

@@ -95,13 +95,23 @@ def test_weights_large_enough_to_be_prefetched(dtype, density, rows):
 
 
 @pytest.mark.parametrize("activation", ["identity", "tanh"])
-@pytest.mark.parametrize("rows", [3, 70, 300])
-def test_sparse_rows_across_several_bands_of_large_weights(dtype, activation, rows):
+@pytest.mark.parametrize(("rows", "density"), [(3, 0.2), (70, 0.2), (300, 0.2), (4, 1), (31, 1)])
+def test_rows_across_several_bands_of_large_weights(dtype, activation, rows, density):
     net = random_network([131, 2101, 2], activation=activation, dtype=dtype, backend="fused", threads=1)
-    X, y = random_data(net, rows, 0.2)
+    X, y = random_data(net, rows, density)
     X[1, 64:128] = 0  # a block that its row skips
     assert_predicts_like_oracle(net, X, activation)
     assert_trains_like_oracle(net, X, y, rows, OPTIMIZERS[1], activation, epochs=1)
+
+
+@pytest.mark.parametrize("inputs", [40, 128, 131])
+def test_few_dense_rows_of_wide_layers_round_as_they_do_alone(dtype, inputs):
+    """Their tiles take many panels in a call, and large weights in bands and in the order stored."""
+    for rows, width in zip([2, 3, 4, 5, 11, 17, 32], range(2080, 2200, 9), strict=False):
+        net = random_network([inputs, width], output="identity", dtype=dtype, backend="fused", threads=1)
+        X, _ = random_data(net, rows)
+        assert_predicts_like_oracle(net, X)
+        np.testing.assert_array_equal(net.logits(X), [net.logits(row) for row in X])
 
 
 @pytest.mark.parametrize("inputs", [64, 150])

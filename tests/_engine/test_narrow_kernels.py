@@ -122,7 +122,8 @@ def test_int8_at_the_extremes(logits, rows, inputs):
 
 
 @pytest.mark.parametrize("logits", INT8)
-def test_int8_at_each_edge_of_signed_bytes(logits):
+@pytest.mark.parametrize("density", [1, 0.6])  # zeros, though too few to skip
+def test_int8_at_each_edge_of_signed_bytes(logits, density):
     """AVX2 multiplies these as bytes but for a few large pairs, or gives up on meeting the flat rows."""
     random = np.random.default_rng(0)
     shapes = zip(
@@ -133,8 +134,7 @@ def test_int8_at_each_edge_of_signed_bytes(logits):
     )
     for case, (rows, inputs, outputs) in enumerate(shapes):
         net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, 0)
-        if case % 3 == 1:  # zeros, though too few to skip
-            X *= random.random(X.shape) < 0.6
+        X *= random.random(X.shape) < density
         if case == 5:
             X[30:] = np.sign(X[30:])
         assert np.array_equal(logits(net, X, 1), exact_int8(net, X)), (rows, inputs, outputs)
@@ -195,7 +195,7 @@ def bfloat16_layer(random, inputs, outputs):
 
 @pytest.mark.parametrize("logits", BFLOAT16)
 def test_bfloat16_at_each_edge(logits):
-    """Inputs that bfloat16 holds exactly leave only the sums' rounding. Large layers are always packed."""
+    """Inputs that bfloat16 holds exactly leave only the sums' rounding."""
     random = np.random.default_rng(0)
     large = [(rows, 4200 + rows, outputs) for rows, outputs in zip(ROWS, OUTPUTS[::3], strict=False)]
     for case, (rows, inputs, outputs) in enumerate(EDGES[:46] + large + THREADED * 2):
