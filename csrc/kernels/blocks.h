@@ -106,10 +106,10 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
         waiting->column = s->column, waiting->columns = 0;
     }
     if (!left) return false;
-    /* Panels of even width, unless they are packed: a narrow last one would run far below the peak. */
+    /* Unless they are packed, the last two panels share evenly: a narrow one would run far below the peak. */
     const int width = p->packed           ? w->widest - (p->first_packed + s->column) / LANES % w->widest
                       : left <= w->widest ? left
-                                          : mlp_ceil_div(left, mlp_ceil_div(left, w->widest));
+                                          : mlp_min(w->widest, (left + 1) / 2);
     s->columns = mlp_min(width * LANES, s->band.end - s->column);
     s->waiting = window(waiting->values, 0, waiting->columns);
     return true;
@@ -134,10 +134,16 @@ INLINE tile_kind sparse_kind(const panel *s) {
     return pairing_pays(s) ? PAIRED_TILES : s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
 }
 
-/* How many panels of the greatest width follow the one that s is at, not counting the band's last. */
+/* In vectors. Going across, a few rows make one narrower tile, since a second would leave memory idle. */
+INLINE int widest_panel(const panel *s, bool sparse) {
+    if (sparse) return SPARSE_VECTORS;
+    return s->goes_across && s->rows <= 6 ? mlp_min(DENSE_VECTORS, MOST_SUMS / s->rows) : DENSE_VECTORS;
+}
+
+/* How many panels follow the one that s is at, short of the band's last two. */
 INLINE int whole_panels_after(const panel *s, int widest) {
-    const int left = mlp_ceil_div(s->band.end - s->column, LANES), panels = mlp_ceil_div(left, widest);
-    return mlp_max(0, mlp_min(left - (widest - 1) * panels, panels - 1) - 1);
+    const int left = mlp_ceil_div(s->band.end - s->column, LANES);
+    return left > 3 * widest ? mlp_ceil_div(left, widest) - 3 : 0;
 }
 
 /* Takes each panel of s->band through the blocks of some of A's words. */
@@ -145,7 +151,7 @@ INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, ml
                           void *scratch) {
     const bool deep = takes_deep_tiles(p, sparse);
     const int depth = deep ? chunk->k : sparse || s->goes_across ? SPARSE_DEPTH : dense_depth(s, p);
-    panel_walk walk = begin_panels(s, p, sparse ? SPARSE_VECTORS : DENSE_VECTORS, scratch);
+    panel_walk walk = begin_panels(s, p, widest_panel(s, sparse), scratch);
     if (steps.end < chunk->k) walk.most_waiting = 0; /* no sum will be finished */
     /* With few rows a call costs a good part of its one block, so it takes many if they lie side by side. */
     const bool joins_panels =
@@ -170,8 +176,8 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     /* Where tiles soon finish a block, a large B had better come in the order in which it is stored. */
     const bool is_brief = sparse ? !takes_deep_tiles(p, sparse) : REGISTERS == 16 && s->rows <= SMALL_BATCH;
     s->goes_across = is_brief && k > SPARSE_DEPTH && b_exceeds_l2(p) && !p->packed && !p->b_transposed;
-    const int widest = sparse ? PANEL : DENSE_VECTORS * LANES,
-              width = s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest : p->n,
+    const int width =
+                  s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest_panel(s, sparse) * LANES : p->n,
               span = s->goes_across ? SPARSE_DEPTH : mlp_max(k, 1);
     for (int column = 0; column < p->n; column += width) {
         s->band = (mlp_range){column, mlp_min(p->n, column + width)};

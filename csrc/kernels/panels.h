@@ -12,9 +12,9 @@ typedef enum {
     TILE_KINDS
 } tile_kind;
 
-/* Moves on to the next of several panels, which are all of the tiles' greatest width. */
-INLINE bool move_right(panel *s, const int vectors, const int widest) {
-    if (vectors != widest || s->more_panels-- == 0) return false;
+/* Moves on to the next of a call's panels. Returns false after the last. */
+INLINE bool move_right(panel *s, const int vectors) {
+    if (s->more_panels-- == 0) return false;
     s->column += vectors * LANES;
     s->b = window(s->b, 0, vectors * LANES);
     if (s->goes_across) {
@@ -33,7 +33,7 @@ INLINE bool move_right(panel *s, const int vectors, const int widest) {
         panel copy = *given;                                                                                 \
         if (vectors > DENSE_VECTORS) return;                                                                 \
         do dense_rows(vectors, &copy);                                                                       \
-        while (move_right(&copy, vectors, DENSE_VECTORS));                                                   \
+        while (vectors > 1 && move_right(&copy, vectors));                                                   \
     }                                                                                                        \
     NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
         const panel copy = *given;                                                                           \
@@ -42,7 +42,7 @@ INLINE bool move_right(panel *s, const int vectors, const int widest) {
     NOINLINE void prefetching_panel_##vectors(const panel *given) {                                          \
         panel copy = *given;                                                                                 \
         do vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given); \
-        while (move_right(&copy, vectors, SPARSE_VECTORS));                                                  \
+        while (vectors == SPARSE_VECTORS && move_right(&copy, vectors));                                     \
     }                                                                                                        \
     NOINLINE void paired_panel_##vectors(const panel *given) {                                               \
         panel copy = *given;                                                                                 \
