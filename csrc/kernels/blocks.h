@@ -7,6 +7,7 @@ enum {
     L2_WEIGHTS = 1 << 18, /* about as many as an L2 cache holds */
     SMALL_BATCH = 32,
     SMALL_BATCH_CHUNK_ROWS = 64,
+    ACROSS_DEPTH = SPARSE_DEPTH, /* rows of B on each way across it, for tiles of any kind */
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
     CARRIED_ROOM = (256 << 10) / sizeof(real), /* for a band of panels, within the L2 cache */
@@ -25,6 +26,9 @@ INLINE uint64_t *nonzero_room(void *scratch) { return (uint64_t *)((char *)scrat
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room);
 
 INLINE bool b_exceeds_l2(const mlp_gemm *p) { return (ptrdiff_t)p->k * p->n >= L2_WEIGHTS; }
+
+/* Too few rows share a large B to hide the wait for it. */
+INLINE bool is_memory_bound(const mlp_gemm *p) { return p->m <= SMALL_BATCH && b_exceeds_l2(p); }
 
 /* Has the tiles prefetch the block after a stored one, below which B has `left` more rows. */
 INLINE void prefetch_next_block(panel *s, const mlp_gemm *p, mlp_matrix block, int left) {
@@ -51,9 +55,9 @@ static bool skipping_pays(const mlp_gemm *p) {
                 step = loading > 2.9f ? loading : 2.9f;
     if (dense <= overhead) return false;
     /* Steps on 512-bit vectors take longer, above all with the slow sums of pairs of bfloat16. So do those
-     * on a large B that a few rows share, where a dense tile would hide the wait for it. */
-    const bool waits = GROUP == 1 && p->m >= 4 && p->m <= SMALL_BATCH && b_exceeds_l2(p);
-    const float slowness = VECTOR_BYTES < 64 && !waits ? 1 : GROUP == 2 && !HALF_WORDS ? 1.4f : 1.12f;
+     * that wait for B, where a dense tile of four rows or more would hide some of that. */
+    const bool is_slow = VECTOR_BYTES == 64 || (GROUP == 1 && p->m >= 4 && is_memory_bound(p));
+    const float slowness = !is_slow ? 1 : GROUP == 2 && !HALF_WORDS ? 1.4f : 1.12f;
     return density_of_a(p) * steps * step * slowness + overhead < dense;
 }
 
@@ -95,9 +99,21 @@ INLINE panel_walk begin_panels(panel *s, const mlp_gemm *p, int widest, real *sc
     return (panel_walk){widest, {sums, s->row, s->column, s->rows, 0, 1, 0}, most_waiting};
 }
 
+/* In vectors, with `left` to go. The last two share evenly: a narrow one would run far below the peak. */
+INLINE int panel_width(int left, int widest) {
+    return left <= widest ? left : mlp_min(widest, (left + 1) / 2);
+}
+
+/* How many panels follow the one that s is at, short of those last two. */
+INLINE int whole_panels_after(const panel *s, int widest) {
+    const int left = mlp_ceil_div(s->band.end - s->column, LANES);
+    return left > 3 * widest ? mlp_ceil_div(left, widest) - 3 : 0;
+}
+
 /* Ends the panel that s is at, and moves on. Returns false after the last. */
 INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
     mlp_block *const waiting = &w->waiting;
+    if (s->goes_across && s->columns) s->carried += s->rows * PANEL;
     s->column += s->columns;
     waiting->columns += s->columns;
     const int left = mlp_ceil_div(s->band.end - s->column, LANES);
@@ -106,10 +122,8 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
         waiting->column = s->column, waiting->columns = 0;
     }
     if (!left) return false;
-    /* Unless they are packed, the last two panels share evenly: a narrow one would run far below the peak. */
-    const int width = p->packed           ? w->widest - (p->first_packed + s->column) / LANES % w->widest
-                      : left <= w->widest ? left
-                                          : mlp_min(w->widest, (left + 1) / 2);
+    const int width = p->packed ? w->widest - (p->first_packed + s->column) / LANES % w->widest
+                                : panel_width(left, w->widest);
     s->columns = mlp_min(width * LANES, s->band.end - s->column);
     s->waiting = window(waiting->values, 0, waiting->columns);
     return true;
@@ -140,17 +154,14 @@ INLINE int widest_panel(const panel *s, bool sparse) {
     return s->goes_across && s->rows <= 6 ? mlp_min(DENSE_VECTORS, MOST_SUMS / s->rows) : DENSE_VECTORS;
 }
 
-/* How many panels follow the one that s is at, short of the band's last two. */
-INLINE int whole_panels_after(const panel *s, int widest) {
-    const int left = mlp_ceil_div(s->band.end - s->column, LANES);
-    return left > 3 * widest ? mlp_ceil_div(left, widest) - 3 : 0;
-}
-
 /* Takes each panel of s->band through the blocks of some of A's words. */
 INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, mlp_range steps, bool sparse,
                           void *scratch) {
     const bool deep = takes_deep_tiles(p, sparse);
-    const int depth = deep ? chunk->k : sparse || s->goes_across ? SPARSE_DEPTH : dense_depth(s, p);
+    const int depth = deep             ? chunk->k
+                      : s->goes_across ? ACROSS_DEPTH
+                      : sparse         ? SPARSE_DEPTH
+                                       : dense_depth(s, p);
     panel_walk walk = begin_panels(s, p, widest_panel(s, sparse), scratch);
     if (steps.end < chunk->k) walk.most_waiting = 0; /* no sum will be finished */
     /* With few rows a call costs a good part of its one block, so it takes many if they lie side by side. */
@@ -164,8 +175,6 @@ INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, ml
             s->more_panels = joins_panels && s->b.data != scratch ? whole_panels_after(s, walk.widest) : 0;
             multiply_panel(s, deep ? DEEP_TILE : skips ? sparse_kind(s) : DENSE_TILES);
         }
-        s->column += s->more_panels * s->columns;
-        if (s->goes_across) s->carried += (1 + s->more_panels) * s->rows * PANEL;
     }
 }
 
@@ -174,11 +183,12 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     const int k = chunk->k;
     if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
     /* Where tiles soon finish a block, a large B had better come in the order in which it is stored. */
-    const bool is_brief = sparse ? !takes_deep_tiles(p, sparse) : REGISTERS == 16 && s->rows <= SMALL_BATCH;
-    s->goes_across = is_brief && k > SPARSE_DEPTH && b_exceeds_l2(p) && !p->packed && !p->b_transposed;
+    const bool waits_for_b =
+        sparse ? !takes_deep_tiles(p, sparse) && b_exceeds_l2(p) : REGISTERS == 16 && is_memory_bound(chunk);
+    s->goes_across = waits_for_b && k > ACROSS_DEPTH && !p->packed && !p->b_transposed;
     const int width =
                   s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest_panel(s, sparse) * LANES : p->n,
-              span = s->goes_across ? SPARSE_DEPTH : mlp_max(k, 1);
+              span = s->goes_across ? ACROSS_DEPTH : mlp_max(k, 1);
     for (int column = 0; column < p->n; column += width) {
         s->band = (mlp_range){column, mlp_min(p->n, column + width)};
         for (int from = 0; from == 0 || from < k; from += span)

@@ -24,40 +24,48 @@ INLINE bool move_right(panel *s, const int vectors) {
     return true;
 }
 
+/* Leaves the walk at the last panel that a call has taken. */
+INLINE void hand_back(panel *walk, const panel *copy) {
+    walk->column = copy->column, walk->carried = copy->carried;
+}
+
 /* A function for each kind and width, since in one for them all GCC spills inside the inner loops. Most work
  * on a copy, which the compiler knows that no store can change. Narrow panels of single rows are too rare in
  * a large B to prefetch. */
 #define WIDTHS(EACH) EACH(1) EACH(2) EACH(3) EACH(4) EACH(5) EACH(6) EACH(7) EACH(8)
 #define DEFINE(vectors)                                                                                      \
-    NOINLINE void dense_panel_##vectors(const panel *given) {                                                \
+    NOINLINE void dense_panel_##vectors(panel *given) {                                                      \
         panel copy = *given;                                                                                 \
         if (vectors > DENSE_VECTORS) return;                                                                 \
         do dense_rows(vectors, &copy);                                                                       \
         while (vectors > 1 && move_right(&copy, vectors));                                                   \
+        hand_back(given, &copy);                                                                             \
     }                                                                                                        \
-    NOINLINE void sparse_panel_##vectors(const panel *given) {                                               \
+    NOINLINE void sparse_panel_##vectors(panel *given) {                                                     \
         const panel copy = *given;                                                                           \
         sparse_rows(vectors, false, &copy);                                                                  \
     }                                                                                                        \
-    NOINLINE void prefetching_panel_##vectors(const panel *given) {                                          \
+    NOINLINE void prefetching_panel_##vectors(panel *given) {                                                \
         panel copy = *given;                                                                                 \
         do vectors > SPARSE_VECTORS / 2 ? sparse_rows(vectors, true, &copy) : sparse_panel_##vectors(given); \
         while (vectors == SPARSE_VECTORS && move_right(&copy, vectors));                                     \
+        hand_back(given, &copy);                                                                             \
     }                                                                                                        \
-    NOINLINE void paired_panel_##vectors(const panel *given) {                                               \
+    NOINLINE void paired_panel_##vectors(panel *given) {                                                     \
         panel copy = *given;                                                                                 \
         copy.a_step = 1; /* as it is, but now the compiler knows */                                          \
         if (can_pair(vectors)) paired_rows(vectors, &copy);                                                  \
     }                                                                                                        \
-    NOINLINE void deep_panel_##vectors(const panel *s) { deep_tile(vectors, s); }
+    NOINLINE void deep_panel_##vectors(panel *s) { deep_tile(vectors, s); }
 WIDTHS(DEFINE)
 #undef DEFINE
 
-INLINE void multiply_panel(const panel *s, tile_kind kind) {
+/* Dense and prefetching tiles may go on through s->more_panels, and move s with them. */
+INLINE void multiply_panel(panel *s, tile_kind kind) {
 #define KINDS(vectors)                                                                                       \
     {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, paired_panel_##vectors,     \
      deep_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(const panel *) = {WIDTHS(KINDS)};
+    static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(panel *) = {WIDTHS(KINDS)};
 #undef KINDS
     by_width[(s->columns - 1) / LANES][kind](s);
 }

@@ -141,7 +141,7 @@ INLINE void classed_tiles(const int vectors, const panel *s, const classed_words
 }
 
 /* Rows are padded to a line, which is an even number of vectors. */
-NOINLINE void classed_panel(const panel *given, const classed_words *classed, int stride) {
+NOINLINE void classed_panel(panel *given, const classed_words *classed, int stride) {
     const panel copy = *given;
     switch (mlp_ceil_div(copy.columns, 2 * LANES)) {
     case 1: multiply_panel(given, DENSE_TILES); break; /* too narrow to gain from skipping */

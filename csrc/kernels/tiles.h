@@ -34,7 +34,7 @@ typedef struct {
     int row, rows, column, columns; /* where the result belongs */
     mlp_range band;                 /* the columns of this walk along the panels */
     bool goes_across;               /* to the next panel after each block, rather than down B */
-    int more_panels;                /* for dense and prefetching tiles to take in the same call */
+    int more_panels;                /* that the same call may take */
     int depth;
     const real *a;
     ptrdiff_t a_row, a_step; /* A(i, p) = a[i * a_row + p * a_step] */
