@@ -3,22 +3,7 @@
 #include "blocks.h"
 #include "dots.h"
 #include "shallow.h"
-
-/* out(p, j) = stored(j, p), with zeros up to the end of the last vector of j. */
-static void pack_transposed(real *out, ptrdiff_t stride, mlp_matrix stored, int depth, int columns) {
-    for (int j = 0; j < columns; j += LANES)
-        for (int p = 0; p < depth; p += LANES) {
-            vec square[LANES];
-            UNROLL
-            for (int r = 0; r < LANES; r++) {
-                square[r] = j + r < columns ? vload(at(stored, j + r, p)) : vzero();
-                __builtin_prefetch(at(stored, j + r + LANES, p));
-            }
-            vtranspose(square);
-            UNROLL
-            for (int r = 0; r < LANES; r++) vstore(out + (p + r) * stride + j, square[r]);
-        }
-}
+#include "small.h"
 
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
     const mlp_matrix block = window(p->b, from, s->column), copy = {room, whole_vectors(s->columns)};
@@ -37,15 +22,7 @@ static bool dots_pay(const mlp_gemm *p) {
     return p->b_transposed && (p->n <= 12 || few_rows) && p->k >= 4 * mlp_min(p->n, p->m <= 4 ? 4 : 12);
 }
 
-static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
-    if (is_shallow_update(e, p)) {
-        shallow_update(e, p);
-        return;
-    }
-    if (dots_pay(p)) {
-        gemm_by_dots(e, p, scratch);
-        return;
-    }
+NOINLINE void blocked_gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
     const bool sparse = skipping_pays(p);
     panel s = {.epilogue = e, .apply_epilogue = apply_epilogue};
     for (; s.row < p->m; s.row += s.rows) {
@@ -53,6 +30,17 @@ static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
         s.rows = chunk.m;
         multiply_chunk(&s, p, &chunk, sparse, scratch);
     }
+}
+
+static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    if (is_shallow_update(e, p))
+        shallow_update(e, p);
+    else if (dots_pay(p))
+        gemm_by_dots(e, p, scratch);
+    else if (is_small(p))
+        small_gemm(e, p, scratch);
+    else
+        blocked_gemm(e, p, scratch);
 }
 
 static void sum_rows(const mlp_epilogue *e, mlp_matrix b, int rows, int columns) {
