@@ -20,7 +20,7 @@ build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build
 # A sanitizer's report must get past pytest's capture.
 run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
 
-engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages}.py tests/_data/test_{inputs,scaling}.py)
+engine_tests=(tests/_engine/test_{kernels,thread_plans,pool,guard_pages,replay}.py tests/_data/test_{inputs,scaling}.py)
 engine_tests+=(tests/_training/test_{dropout,overflow,weighting}.py)
 engine_tests+=(tests/test_layer{s,_graphs}.py tests/_training/test_{own_training,stream}.py)
 engine_tests+=(tests/_engine/test_narrow_kernels.py tests/network/test_quantize.py)
@@ -29,10 +29,10 @@ engine_tests+=(tests/tabular/test_tabular_{columns,exports}.py)
 engine_tests+=(--deselect=tests/{_data/test_scaling.py::test_{mnist,real_pixels},network/test_quantize.py::test_few_labels})
 level=-O1
 if [ -n "$quick" ]; then
-    engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages}.py tests/test_layer{s,_graphs}.py)
+    engine_tests=(tests/_engine/test_{thread_plans,pool,guard_pages,replay}.py tests/test_layer{s,_graphs}.py)
     engine_tests+=(tests/_training/test_{own_training,stream}.py tests/_engine/test_narrow_kernels.py)
     chosen="random_networks or guard or callers or finite_differences or keep_everything or lazy or c_function"
-    engine_tests+=(-k "$chosen or between_chunks or (int8 and (each_edge or nan) and not driver)")
+    engine_tests+=(-k "$chosen or residual_sum or between_chunks or (int8 and (each_edge or nan) and not driver)")
     level=-O0
 fi
 

@@ -19,6 +19,8 @@ FAULTS = [
     ("kernels/updates.h", "r->nesterov", "false"),
     ("kernels/activations.h", "0.3989422804014327", "0.3989"),
     ("kernels/losses.h", "1 - parameter", "parameter"),
+    ("kernels/losses.h", "value + (logit - logit)", "value"),
+    ("exec/step.c", "mlp_window(p, inputs, row, 0).data", "inputs.data"),
     ("kernels/csr.h", "input < inputs.end", "input < inputs.end - 1"),
     ("exec/op_list.c", "p->rows_before ? MLP_ADD : MLP_STORE", "MLP_STORE"),
     ("exec/optimizer.c", "steps_before + 1", "steps_before + 2"),
@@ -27,6 +29,7 @@ FAULTS = [
 ]
 TESTS = [
     "tests/_engine/test_thread_plans.py::test_random_networks",
+    "tests/_engine/test_replay.py",
     "tests/_engine/test_guard_pages.py::test_rows_read_in_place",
     "tests/_engine/test_kernels.py::test_csr_rows",
     "tests/_engine/test_pool.py::test_callers_compete_for_a_pool_that_falls_asleep",

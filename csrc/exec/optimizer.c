@@ -12,7 +12,7 @@ static double correction(double beta, double step) {
     return step * (1 - beta) > 38 ? 1 : 1 - pow(beta, step);
 }
 
-mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_before) {
+static inline mlp_update update_for(const mlp_optimizer *o, double rate, int64_t steps_before) {
     mlp_update u = {.rate = rate,
                     .keep = 1 - rate * o->decoupled_decay,
                     .scale = 1,
@@ -28,6 +28,11 @@ mlp_update mlp_update_for(const mlp_optimizer *o, double rate, int64_t steps_bef
         if (!o->epsilon_before_correction) u.epsilon *= root;
     }
     return u;
+}
+
+void mlp_set_updates(mlp_worker *w, const mlp_optimizer *o, double rate, int64_t step) {
+    w->weight_update = w->bias_update = update_for(o, rate, o->steps + step);
+    w->weight_update.decay += w->penalty;
 }
 
 /* ---- The broadcast (see workspace.h) ---- */
@@ -78,7 +83,7 @@ static mlp_epilogue sink_for(const mlp_pass *p, const mlp_op *op, const mlp_opti
                       .update = update,
                       .squares = o->penalty > 0 ? squares : NULL};
     const bool plain =
-        !e.first && !e.squares && update->scale == 1 && update->decay == 0 && update->keep == 1;
+        !e.first && !e.squares && update->scale == 1 && !o->coupled_decay && !o->decoupled_decay;
     e.kind = o->kind == MLP_STORE_GRADIENT ? MLP_STORE
              : o->kind == MLP_ADAM         ? MLP_ADAM_STEP
              : plain                       ? MLP_DESCEND
@@ -87,11 +92,11 @@ static mlp_epilogue sink_for(const mlp_pass *p, const mlp_op *op, const mlp_opti
     return e;
 }
 
-static void update_weights(const mlp_worker *w, const mlp_op *op, const mlp_optimizer *o, double *squares) {
+static void update_weights(mlp_worker *w, const mlp_op *op, const mlp_optimizer *o) {
     const mlp_pass *p = &w->pass;
     const mlp_op_state *s = mlp_state(p, op);
     const ptrdiff_t start = s->sparse ? 0 : mlp_shard_start(op, s->shard);
-    const mlp_epilogue sink = sink_for(p, op, o, &w->weight_update, op->weights + start, squares);
+    const mlp_epilogue sink = sink_for(p, op, o, &w->weight_update, op->weights + start, &w->squares);
     if (s->sparse) p->kernels->sparse_step(&sink, op, s->sparse);
     if (!s->weight_gradient) mlp_methods(op)->weight_gradient(p, op, &sink);
     if (s->sparse || !s->weight_gradient) return;
@@ -125,19 +130,17 @@ static void prefetch_gradients(const mlp_pass *p, const mlp_op *op) {
     }
 }
 
-double mlp_optimizer_step(const mlp_workspace *space, const mlp_worker *w, const mlp_optimizer *o) {
+void mlp_optimizer_step(const mlp_workspace *space, mlp_worker *w, const mlp_optimizer *o) {
     const mlp_pass *p = &w->pass;
-    double squares = 0;
     for (int i = 0; p->workers > 1 && i < p->net->n_ops; i++) prefetch_gradients(p, &p->net->ops[i]);
     /* The first op goes last, since the next step starts with it. */
     for (int i = p->net->n_ops - 1; i >= 0; i--) {
         const mlp_op *op = &p->net->ops[i];
         if (!op->has_parameters) continue;
-        update_weights(w, op, o, &squares);
+        update_weights(w, op, o);
         if (p->states[i].updates_biases) update_biases(w, op, o);
         if (space->broadcasts) broadcast(p, op);
     }
-    return squares;
 }
 
 /* ---- A step by a stored gradient ---- */
@@ -177,7 +180,7 @@ mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *o, const void *gradi
     /* There is no copy to go back to, so a step that could overflow is not begun. */
     const bool safe = isfinite(norm) && rate * fmax(1, norm * scale) < 1e30;
     if (safe) {
-        mlp_update update = mlp_update_for(o, rate, o->steps++);
+        mlp_update update = update_for(o, rate, o->steps++);
         update.scale = scale;
         mlp_parallel(p.workers, apply_share, &(apply_job){&p, o, &update, gradient}, sizeof(apply_job));
     }

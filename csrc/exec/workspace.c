@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, LOADED_BYTES = 8 << 10 /* of inputs and targets, a small part of the L1 cache */ };
 
 /* AddressSanitizer would not see one piece of an allocation run into the next, so it gets gaps to watch. */
 #ifdef __SANITIZE_ADDRESS__
@@ -35,6 +35,8 @@ static mlp_matrix take_rows(arena *from, int rows, int columns) {
     return (mlp_matrix){take_bytes(from, (size_t)(rows * stride) * from->item), stride};
 }
 
+static char *first_page(void *memory) { return (char *)memory + (-(uintptr_t)memory & (PAGE - 1)); }
+
 static void start_page(arena *from) { from->used = (from->used / PAGE + 2) * PAGE; }
 
 /* ---- A worker's region ---- */
@@ -43,10 +45,19 @@ static bool reads_csr(const mlp_workspace *space, const mlp_op *op) {
     return space->job.csr && op->source == 0;
 }
 
+static bool takes_whole_batch(const mlp_workspace *space) {
+    return space->n_workers == 1 && space->micro_batch == space->job.batch;
+}
+
 /* Otherwise the gradient goes straight from its GEMM into the optimizer, or all workers share one. */
 static bool has_own_gradient(const mlp_workspace *space, const mlp_op *op, mlp_grid grid) {
-    const bool alone = space->n_workers == 1 && space->micro_batch == space->job.batch;
-    return !(alone || mlp_is_tensor_parallel(grid) || reads_csr(space, op));
+    return !(takes_whole_batch(space) || mlp_is_tensor_parallel(grid) || reads_csr(space, op));
+}
+
+static int calls_to_replay(const mlp_workspace *space) {
+    const mlp_job *job = &space->job;
+    const bool repeats = takes_whole_batch(space) && !job->csr && !job->bfloat16 && !job->input_gradient;
+    return repeats ? mlp_replay_length(space->net) : 0;
 }
 
 static int widest_share(int columns, int parts) {
@@ -82,11 +93,14 @@ static void lay_out_region(arena *from, mlp_worker *w, const mlp_workspace *spac
     const int rows = mlp_ceil_div(space->micro_batch, space->n_workers), outputs = mlp_width(net, net->n_ops);
     take_exchange_buffers(from, w->pass.states, space);
     start_page(from);
+    const int calls = calls_to_replay(space);
+    w->calls = calls ? take_bytes(from, sizeof *w->calls * (size_t)calls) : NULL;
     w->row_factors = take_bytes(from, sizeof *w->row_factors * (size_t)rows);
     w->loss_parameters = take_rows(from, 1, outputs).data;
-    w->targets = take_rows(from, rows, outputs);
+    const int loaded = rows * space->batches_per_load;
+    w->targets = take_rows(from, loaded, outputs);
     w->pass.tensors[0].value =
-        take_rows(from, space->job.csr || space->starts_tensor_parallel ? 0 : rows, mlp_width(net, 0));
+        take_rows(from, space->job.csr || space->starts_tensor_parallel ? 0 : loaded, mlp_width(net, 0));
     if (space->job.input_gradient) w->pass.tensors[0].gradient = take_rows(from, rows, mlp_width(net, 0));
     if (space->job.lazy) {
         /* Only the pages that are used become memory. */
@@ -100,7 +114,6 @@ static void lay_out_region(arena *from, mlp_worker *w, const mlp_workspace *spac
         w->pass.tensors[t].value = take_rows(from, rows, mlp_width(net, t));
         w->pass.tensors[t].gradient = take_rows(from, rows, mlp_width(net, t));
     }
-    w->pass.scratch = take_bytes(from, mlp_network_scratch(net, space->micro_batch, space->job.bfloat16));
 }
 
 /* ---- Which parameters a worker updates ---- */
@@ -171,9 +184,15 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
     space->memory =
         calloc(1, PAGE + all_workers +
                       (space->job.csr && !space->job.lazy ? (size_t)net->ops[0].biases * sizes.item : 0));
-    if (!space->memory) return false;
+    /* Scratch needs no zeros, which would take longer to write than a small network takes for an epoch. */
+    const size_t scratch_bytes = mlp_network_scratch(net, space->micro_batch, space->job.bfloat16);
+    arena scratch = {0};
+    take_bytes(&scratch, scratch_bytes), start_page(&scratch);
+    space->scratch = malloc(PAGE + scratch.used * (size_t)space->n_workers);
+    if (!space->memory || !space->scratch) return false;
 
-    char *base = (char *)space->memory + (-(uintptr_t)space->memory & (PAGE - 1));
+    scratch = (arena){first_page(space->scratch), 0, 0};
+    char *base = first_page(space->memory);
     space->first_worker = (mlp_worker *)base;
     for (int worker = 0; worker < space->n_workers; worker++) {
         arena region = {(char *)mlp_worker_at(space, worker), 0, sizes.item};
@@ -182,6 +201,7 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
         w->pass.net = net;
         w->pass.kernels = kernels;
         w->pass.bfloat16 = space->job.bfloat16 ? mlp_narrow_kernels_for(net, MLP_BFLOAT16) : NULL;
+        w->pass.scratch = take_bytes(&scratch, scratch_bytes), start_page(&scratch);
         w->pass.prefetch = &w->prefetch;
         w->pass.worker = worker;
         w->pass.workers = space->n_workers;
@@ -200,10 +220,15 @@ static void plan(mlp_workspace *space, mlp_grid *grids) {
     space->micro_batch = (int)((space->job.batch - 1) / parts + 1);
     space->broadcasts = space->n_workers > 1 && parts == 1;
     space->starts_tensor_parallel = mlp_is_tensor_parallel(grids[0]);
+    const mlp_network *net = space->net;
+    const int item = mlp_kernels_for(net->isa, net->type)->item;
+    const ptrdiff_t row = mlp_padded(mlp_width(net, 0), item) + mlp_padded(mlp_width(net, net->n_ops), item);
+    space->batches_per_load =
+        calls_to_replay(space) ? mlp_max(1, (int)(LOADED_BYTES / (row * item * space->micro_batch))) : 1;
 }
 
 mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
-    mlp_workspace *space = malloc(sizeof *space);
+    mlp_workspace *space = calloc(1, sizeof *space);
     mlp_grid *grids = calloc((size_t)net->n_ops, sizeof *grids);
     void *spare = calloc(1, worker_struct_bytes(net));
     bool ready = space && grids && spare;
@@ -217,12 +242,12 @@ mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
     }
     free(grids);
     free(spare);
-    if (!ready) free(space);
+    if (!ready) mlp_workspace_free(space);
     return ready ? space : NULL;
 }
 
 void mlp_workspace_free(mlp_workspace *space) {
-    if (space) free(space->memory);
+    if (space) free(space->memory), free(space->scratch);
     free(space);
 }
 

@@ -6,6 +6,7 @@
 #define MLP_WORKSPACE_H
 
 #include "op_list.h"
+#include "replay.h"
 
 typedef struct {
     mlp_pass pass;
@@ -16,10 +17,13 @@ typedef struct {
     void *loss_parameters;
     /* The present step. Each worker works it out for itself, so only a short message crosses cores. */
     double factor;                      /* on each row's gradient */
+    double penalty;                     /* on each weight, added to its gradient */
     double loss_factor, squares_factor; /* on the worker's sums, to make its part of the reported loss */
     mlp_update weight_update, bias_update;
     bool has_loss; /* the micro-batch is past its forward pass */
     double loss;
+    double squares;  /* of the weights, from the optimizer's step if it has a penalty */
+    mlp_call *calls; /* unless NULL, steps of a whole batch can be replayed from here */
 } mlp_worker;
 
 struct mlp_workspace {
@@ -31,19 +35,20 @@ struct mlp_workspace {
      * fro moves far faster than one that a core keeps rewriting while another reads it. */
     bool broadcasts;
     bool starts_tensor_parallel;
+    int batches_per_load; /* replayed steps gather the rows of several small batches at once */
     int n_workers;
     size_t worker_bytes;
     mlp_worker *first_worker;
-    void *memory;
+    void *memory, *scratch;
 };
 
 static inline mlp_worker *mlp_worker_at(const mlp_workspace *space, int worker) {
     return (mlp_worker *)((char *)space->first_worker + (size_t)worker * space->worker_bytes);
 }
 
-/* optimizer.c. The step returns the sum of the squared weights if the optimizer has a penalty. */
-mlp_update mlp_update_for(const mlp_optimizer *optimizer, double rate, int64_t steps_before);
-double mlp_optimizer_step(const mlp_workspace *, const mlp_worker *, const mlp_optimizer *);
+/* optimizer.c */
+void mlp_set_updates(mlp_worker *, const mlp_optimizer *, double rate, int64_t step);
+void mlp_optimizer_step(const mlp_workspace *, mlp_worker *, const mlp_optimizer *);
 void mlp_broadcast_parameters(const mlp_pass *);
 void mlp_prefetch_broadcast(const mlp_pass *);
 

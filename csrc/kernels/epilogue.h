@@ -52,6 +52,16 @@ INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilog
     }
 }
 
+/* The same for a block of one vector, whose rows would spend their time on entering the loops. */
+INLINE void simple_epilogue_column(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block *b) {
+    const mlp_matrix out = window(e->out, b->row, b->column), values = b->values,
+                     extras = window(extras_of(kind, e), b->row, b->column);
+    const vec minus_rate = minus_rate_of(kind, e);
+    for (int i = 0, rows = b->rows, columns = b->columns; i < rows; i++)
+        simple_epilogue(kind, at(out, i, 0), at(extras, i, 0), minus_rate,
+                        vload_first(at(values, i, 0), columns));
+}
+
 INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *epilogue, const mlp_block b) {
     const mlp_epilogue e = *epilogue;
     const real dropout = (real)e.op->dropout;
@@ -139,7 +149,10 @@ INLINE mlp_block with_copies(mlp_block block, const int copies) {
 NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
     switch (e->kind) {
 #define CASE(kind)                                                                                           \
-    case kind: simple_epilogue_block(kind, e, *block, NULL, false); break;
+    case kind:                                                                                               \
+        block->copies == 1 && block->columns <= LANES ? simple_epilogue_column(kind, e, block)               \
+                                                      : simple_epilogue_block(kind, e, *block, NULL, false); \
+        break;
         SIMPLE_KINDS(CASE)
 #undef CASE
     case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block, NULL); break;

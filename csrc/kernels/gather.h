@@ -43,7 +43,8 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool c
                          const int item, const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data + (ptrdiff_t)columns.begin * item;
     const ptrdiff_t stride = x->row_stride, bytes = (ptrdiff_t)mlp_length(columns) * item;
-    const int ahead = rows.list ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : rows.count;
+    const bool prefetches = rows.list && !mlp_stays_in_cache(x);
+    const int ahead = prefetches ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : rows.count;
     for (int i = 0; i < rows.count; i++) {
         if (i + ahead < rows.count) {
             const char *later = data + rows.list[i + ahead] * stride;
@@ -54,16 +55,32 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool c
     }
 }
 
+enum { SHORT_ROW = 128 }; /* bytes */
+
+/* Down the rows for each vector. That loop is so short that many rows are on their way without a prefetch. */
+INLINE void copy_short_rows(mlp_matrix out, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
+    const ptrdiff_t stride = x->row_stride;
+    for (int j = columns.begin; j < columns.end; j += LANES) {
+        const char *const data = x->data + j * sizeof(real);
+        const int count = mlp_min(LANES, columns.end - j);
+        for (int i = 0; i < rows.count; i++)
+            vstore(at(out, i, j - columns.begin),
+                   vload_first((const real *)(data + mlp_row(rows, i) * stride), count));
+    }
+}
+
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     if (!mlp_has_contiguous_rows(x))
         convert_columns(out, x, type, item, scaling, rows, columns);
     else if (scaling.scale)
         convert_runs(out, x, false, type, item, scaling, rows, columns);
-    else if (type == BY_TYPE(MLP_F32, MLP_F64) && mlp_is_aligned(x))
-        convert_runs(out, x, true, type, item, scaling, rows, columns);
-    else /* a call of its own, so that its loop is compiled without the scaling */
+    else if (type != BY_TYPE(MLP_F32, MLP_F64) || !mlp_is_aligned(x)) /* compiled without the scaling */
         convert_runs(out, x, false, type, item, (mlp_scaling){0}, rows, columns);
+    else if (mlp_length(columns) <= SHORT_ROW / item)
+        copy_short_rows(out, x, rows, columns);
+    else
+        convert_runs(out, x, true, type, item, scaling, rows, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

@@ -136,6 +136,11 @@ static inline bool mlp_has_contiguous_rows(const mlp_input_matrix *x) {
     return !x->row_starts && !x->column_offsets && (x->column_stride == x->item || x->columns == 1);
 }
 
+/* Then prefetching its rows would cost more than it saves. */
+static inline bool mlp_stays_in_cache(const mlp_input_matrix *x) {
+    return x->rows * __builtin_llabs(x->row_stride) <= 256 << 10;
+}
+
 /* Whether each row starts at a multiple of the element's size. */
 static inline bool mlp_is_aligned(const mlp_input_matrix *x) {
     return (((uintptr_t)x->data | (uintptr_t)x->row_stride) & (uintptr_t)(x->item - 1)) == 0;
@@ -241,7 +246,8 @@ typedef struct {
     void (*targets)(mlp_matrix targets, void *parameters, const mlp_objective *, const mlp_scaling *,
                     mlp_rows, int columns);
     /* dz = factors[i] * d loss / d z. Returns the sum of factors[i] * loss; `losses` gets the bare ones.
-     * Either array may be NULL; no factors means `factor` for every row. */
+     * A logit that is not finite makes its row's loss NaN. Either array may be NULL; no factors means
+     * `factor` for every row. */
     double (*loss)(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
                    const mlp_objective *, const double *factors, double factor, int rows, int columns);
 

@@ -47,47 +47,103 @@ INLINE vec elementwise_loss(vec *derivative, const mlp_loss loss, vec z, vec t, 
     }
 }
 
-INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets,
-                           const void *parameters, const mlp_objective *objective, const double *factors,
-                           double factor, int rows, int columns) {
-    const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
+/* NaN where the logit is not finite, which a loss's cap would hide. */
+INLINE vec where_finite(vec logit, vec value) { return value + (logit - logit); }
+
+enum { LOSS_ROWS = LANES < 4 ? LANES : 4 }; /* of a tile, whose sums share the shuffles of one fold */
+
+/* The arguments of the kernel `loss`. */
+typedef struct {
+    mlp_matrix dz, z, targets;
+    real *losses;
+    const real *parameters;
+    const double *factors; /* for each row or, with a step of zero, for each row of a tile */
+    int factor_step, columns;
+    vec cap;
+} loss_job;
+
+/* A vector of each of `height` rows from `row` on, which is row `in_group` of the softmax. */
+INLINE void add_losses(vec *sums, const mlp_loss kind, const loss_job *job, const softmax_rows *s,
+                       const double *factors, int row, int in_group, const int height, int j,
+                       int columns_left) {
+    const real *z = at(job->z, row, j), *targets = at(job->targets, row, j);
+    real *dz = at(job->dz, row, j);
+    UNROLL
+    for (int i = 0; i < height;
+         i++, z += job->z.stride, targets += job->targets.stride, dz += job->dz.stride) {
+        const vec logit = vload(z), t = vload(targets);
+        vec derivative, value;
+        if (kind == MLP_CROSS_ENTROPY) {
+            derivative = vload(dz) * s->inverse[in_group + i] - t;
+            value = t * vmin(job->cap, -log_softmax(s, in_group + i, logit));
+        } else {
+            value = elementwise_loss(&derivative, kind, logit, t, vload(job->parameters + j), job->cap);
+        }
+        derivative *= (real)factors[i];
+        value = where_finite(logit, value);
+        vstore(dz, columns_left < LANES ? vwhere(vfirst(columns_left), derivative) : derivative);
+        sums[i] += columns_left < LANES ? vwhere(vfirst(columns_left), value) : value;
+    }
+}
+
+INLINE void loss_tile(double *total, const mlp_loss kind, const loss_job *job, const softmax_rows *s, int row,
+                      int in_group, const int height) {
+    vec sums[LOSS_ROWS] = {0};
+    const double *const factors = job->factors + row * job->factor_step;
+    int j = 0;
+    for (; j + LANES <= job->columns; j += LANES)
+        add_losses(sums, kind, job, s, factors, row, in_group, height, j, LANES);
+    if (j < job->columns)
+        add_losses(sums, kind, job, s, factors, row, in_group, height, j, (unsigned)job->columns % LANES);
+    real each[LANES];
+    vstore(each, vfold(sums, height, false));
+    UNROLL
+    for (int i = 0; i < height; i++) *total += each[i] * factors[i];
+    if (job->losses) memcpy(job->losses + row, each, (size_t)height * sizeof(real));
+}
+
+INLINE double loss_of_kind(const mlp_loss kind, const int height, const loss_job *job, int rows) {
     double total = 0;
     softmax_rows s;
-    const int group = softmax_group(columns);
-    for (int first = 0; first < rows; first += LANES) {
-        const int count = mlp_min(LANES, rows - first), in_group = first % group;
-        vec sums[LANES];
-        UNROLL
-        for (int i = 0; i < LANES; i++) sums[i] = vzero();
-        if (kind == MLP_CROSS_ENTROPY && in_group == 0)
-            prepare_softmax(&s, window(dz, first, 0), window(z, first, 0), mlp_min(group, rows - first),
-                            columns, true);
-        for (int i = 0; i < count; i++) {
-            vec sum = vzero(), derivative, value;
-            const real weight = (real)(factors ? factors[first + i] : factor);
-            for (int j = 0, row = first + i; j < columns; j += LANES) {
-                const vec logit = vload(at(z, row, j)), t = vload(at(targets, row, j));
-                if (kind == MLP_CROSS_ENTROPY) {
-                    derivative = vload(at(dz, row, j)) * s.inverse[in_group + i] - t;
-                    value = t * vmin(cap, -log_softmax(&s, in_group + i, logit));
-                } else {
-                    value = elementwise_loss(&derivative, kind, logit, t, vload((const real *)parameters + j),
-                                             cap);
-                }
-                derivative *= weight;
-                if (j + LANES > columns) {
-                    derivative = vwhere(vfirst(columns - j), derivative);
-                    value = vwhere(vfirst(columns - j), value);
-                }
-                vstore(at(dz, row, j), derivative);
-                sum += value;
-            }
-            sums[i] = sum;
+    const int group = kind == MLP_CROSS_ENTROPY && rows > LANES ? softmax_group(job->columns) : rows;
+    for (int first = 0; first < rows; first += group) {
+        const int count = mlp_min(group, rows - first);
+        if (kind == MLP_CROSS_ENTROPY)
+            prepare_softmax(&s, window(job->dz, first, 0), window(job->z, first, 0), count, job->columns,
+                            true);
+        int i = 0;
+        for (; height > 1 && i + height <= count; i += height)
+            loss_tile(&total, kind, job, &s, first + i, i, height);
+        for (; i < count; i++) loss_tile(&total, kind, job, &s, first + i, i, 1);
+    }
+    return total;
+}
+
+enum { PACKED_ROWS = 64 };
+
+/* The rows of a single output would leave all lanes but one idle, so they are packed side by side. */
+NOINLINE double single_output_loss(mlp_loss kind, const loss_job *given, int rows) {
+    const loss_job job = *given;
+    double total = 0;
+    for (int first = 0; first < rows; first += PACKED_ROWS) {
+        const int count = mlp_min(PACKED_ROWS, rows - first), last = (count - 1) / LANES * LANES;
+        real z[PACKED_ROWS], t[PACKED_ROWS], values[PACKED_ROWS], derivatives[PACKED_ROWS];
+        vstore(z + last, vzero()), vstore(t + last, vzero());
+        for (int i = 0; i < count; i++)
+            z[i] = *at(job.z, first + i, 0), t[i] = *at(job.targets, first + i, 0);
+        for (int i = 0; i < count; i += LANES) {
+            vec derivative;
+            const vec logit = vload(z + i), value = elementwise_loss(&derivative, kind, logit, vload(t + i),
+                                                                     vsplat(*job.parameters), job.cap);
+            vstore(values + i, where_finite(logit, value));
+            vstore(derivatives + i, derivative);
         }
-        real each[LANES];
-        vstore(each, vfold(sums, LANES, false));
-        for (int i = 0; i < count; i++) total += each[i] * (factors ? factors[first + i] : factor);
-        if (losses) memcpy((real *)losses + first, each, (size_t)count * sizeof(real));
+        for (int i = 0; i < count; i++) {
+            const double factor = job.factors[(first + i) * job.factor_step];
+            vstore(at(job.dz, first + i, 0), (vec){derivatives[i] * (real)factor});
+            total += values[i] * factor;
+        }
+        if (job.losses) memcpy(job.losses + first, values, (size_t)count * sizeof(real));
     }
     return total;
 }
@@ -96,12 +152,17 @@ INLINE double loss_of_kind(const mlp_loss kind, mlp_matrix dz, void *losses, mlp
 static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets, const void *parameters,
                    const mlp_objective *objective, const double *factors, double factor, int rows,
                    int columns) {
-#define OF_KIND(kind)                                                                                        \
-    loss_of_kind(kind, dz, losses, z, targets, parameters, objective, factors, factor, rows, columns)
+    const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
+    const double same[4] = {factor, factor, factor, factor};
+    const loss_job job = {dz,      z,  targets, losses, parameters, factors ? factors : same, factors != NULL,
+                          columns, cap};
+    if (columns == 1 && rows > 2 && objective->loss != MLP_CROSS_ENTROPY)
+        return single_output_loss(objective->loss, &job, rows);
     switch (objective->loss) {
-    case MLP_CROSS_ENTROPY: return OF_KIND(MLP_CROSS_ENTROPY);
-    case MLP_SQUARED: return OF_KIND(MLP_SQUARED);
-    default: return OF_KIND(objective->loss);
+    case MLP_CROSS_ENTROPY:
+        return rows == 1 ? loss_of_kind(MLP_CROSS_ENTROPY, 1, &job, 1)
+                         : loss_of_kind(MLP_CROSS_ENTROPY, LOSS_ROWS, &job, rows);
+    case MLP_SQUARED: return loss_of_kind(MLP_SQUARED, LOSS_ROWS, &job, rows);
+    default: return loss_of_kind(objective->loss, 1, &job, rows);
     }
-#undef OF_KIND
 }

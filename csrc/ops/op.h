@@ -172,6 +172,7 @@ enum { MLP_GRANULE = 16 };
 
 /* Part `part` of [0, count), cut evenly at multiples of `granule`. */
 static inline mlp_range mlp_share(int count, int granule, int part, int parts) {
+    if (parts == 1) return (mlp_range){0, count}; /* without dividing */
     const int64_t granules = mlp_ceil_div(count, granule);
     return (mlp_range){mlp_min(count, (int)(granules * part / parts) * granule),
                        mlp_min(count, (int)(granules * (part + 1) / parts) * granule)};
