@@ -6,7 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK_BYTES = 128 << 10, LEAST_TASK_VALUES = 1 << 16, MOST_STRIPES = 32, LEAST_STRIPE_ROWS = 256 };
+enum {
+    BLOCK_BYTES = 128 << 10,
+    LEAST_TASK_VALUES = 1 << 19, /* to be worth waking a thread */
+    LEAST_STRIPE_VALUES = 1 << 16,
+    LEAST_STRIPE_ROWS = 256,
+    MOST_STRIPES = 32,
+};
 
 /* Each task gathers a block of rows at a time into memory of its own, with a spare row after it. */
 typedef struct {
@@ -114,11 +120,13 @@ mlp_status mlp_scan(void *out, mlp_scan_kind kind, const mlp_network *net, const
               .count = count,
               .out = out};
     const int item = s.kernels->item;
-    const int64_t worth = count * x->columns / LEAST_TASK_VALUES + 1;
+    const int64_t values = count * x->columns;
     s.stride = mlp_padded(x->columns, item);
     s.block_rows = (int)mlp_min64(count, BLOCK_BYTES / item / s.stride) + 1;
-    s.stripes = (int)mlp_min64(mlp_min64(worth, count / LEAST_STRIPE_ROWS + 1), MOST_STRIPES);
-    s.tasks = (int)mlp_min64(summarizes ? s.stripes : worth, net->threads);
+    s.stripes =
+        (int)mlp_min64(mlp_min64(values / LEAST_STRIPE_VALUES, count / LEAST_STRIPE_ROWS) + 1, MOST_STRIPES);
+    s.tasks = (int)mlp_min64(values / LEAST_TASK_VALUES + 1,
+                             summarizes ? mlp_min(s.stripes, net->threads) : net->threads);
     s.memory = calloc((size_t)(s.tasks * (s.block_rows + 1) * s.stride), (size_t)item);
     s.summaries = summarizes ? calloc((size_t)(s.stripes * 5 * s.stride), sizeof(double)) : NULL;
     const bool has_memory = s.memory && (s.summaries || !summarizes);

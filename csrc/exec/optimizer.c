@@ -31,7 +31,9 @@ static inline mlp_update update_for(const mlp_optimizer *o, double rate, int64_t
 }
 
 void mlp_set_updates(mlp_worker *w, const mlp_optimizer *o, double rate, int64_t step) {
-    w->weight_update = w->bias_update = update_for(o, rate, o->steps + step);
+    const mlp_update update = update_for(o, rate, o->steps + step);
+    w->bias_update = update;
+    w->weight_update = update;
     w->weight_update.decay += w->penalty;
 }
 

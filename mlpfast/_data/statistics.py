@@ -117,5 +117,7 @@ class Spreads:
         spread = np.maximum(spread, np.where(reach <= MARKER_SPREADS * spread, reach / TAIL_SPREADS, 0))
         peak = np.maximum(centre - low, high - centre)
         peak[peak <= ROUNDING * abs(centre)] = 0
-        sizes = _rare_sizes(summary, columns, centre, peak, share, len(x if rows is None else rows))
-        return cls(centre, np.where(share > RARE, spread, sizes), peak, share)
+        if (is_rare := share <= RARE).any():
+            count = len(x if rows is None else rows)
+            spread = np.where(is_rare, _rare_sizes(summary, columns, centre, peak, share, count), spread)
+        return cls(centre, spread, peak, share)
