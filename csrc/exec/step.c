@@ -67,8 +67,8 @@ static void load_inputs(mlp_worker *w, const mlp_training *run, mlp_rows next) {
     prefetch_targets(&run->data.objective, own_next);
 }
 
-/* Gives the worker its share of the order's `count` rows from `first` on. */
-static void take_rows(mlp_worker *w, const mlp_training *run, int64_t first, int count) {
+/* Loads the worker's share of the order's `count` rows from `first` on. */
+static void load_rows(mlp_worker *w, const mlp_training *run, int64_t first, int count) {
     const int64_t *order = run->steps.order, total = run->steps.count, next = first + count;
     /* The order was written on the caller's core. */
     for (int64_t ahead = next + count; ahead < mlp_min64(next + 2 * count, total); ahead += 8)
@@ -90,7 +90,7 @@ static void begin_micro_batch(mlp_worker *w, const mlp_training *run, int64_t st
     w->has_loss = false;
     w->pass.rows_before = rows_before;
     w->pass.position = run->steps.follows_forward ? space->net->n_ops : 0;
-    take_rows(w, run, first, (int)mlp_min64(space->micro_batch, left));
+    load_rows(w, run, first, (int)mlp_min64(space->micro_batch, left));
 }
 
 static void load_targets(const mlp_worker *w, const mlp_training *run) {
@@ -187,7 +187,7 @@ int64_t mlp_replay_steps(mlp_training *run) {
     const mlp_call *after_loss = record_step(w, run);
     const mlp_matrix inputs = p->tensors[0].value;
     for (int64_t step = 0; step < steps;) {
-        take_rows(w, run, step * batch, batch * (int)mlp_min64(run->space->batches_per_load, steps - step));
+        load_rows(w, run, step * batch, batch * (int)mlp_min64(run->space->batches_per_load, steps - step));
         load_targets(w, run);
         for (int row = 0; row < p->rows; row += batch, step++) {
             if (run->data.row_weights) weigh_batch(w, run, step);

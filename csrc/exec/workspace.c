@@ -4,7 +4,10 @@
 
 #include <stdlib.h>
 
-enum { PAGE = 4096, LOADED_BYTES = 8 << 10 /* of inputs and targets, a small part of the L1 cache */ };
+enum {
+    PAGE = 4096,
+    LOADED_BYTES = 8 << 10, /* of inputs and targets at once: a small part of the L1 cache */
+};
 
 /* AddressSanitizer would not see one piece of an allocation run into the next, so it gets gaps to watch. */
 #ifdef __SANITIZE_ADDRESS__
@@ -184,14 +187,8 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
     space->memory =
         calloc(1, PAGE + all_workers +
                       (space->job.csr && !space->job.lazy ? (size_t)net->ops[0].biases * sizes.item : 0));
-    /* Scratch needs no zeros, which would take longer to write than a small network takes for an epoch. */
-    const size_t scratch_bytes = mlp_network_scratch(net, space->micro_batch, space->job.bfloat16);
-    arena scratch = {0};
-    take_bytes(&scratch, scratch_bytes), start_page(&scratch);
-    space->scratch = malloc(PAGE + scratch.used * (size_t)space->n_workers);
-    if (!space->memory || !space->scratch) return false;
+    if (!space->memory) return false;
 
-    scratch = (arena){first_page(space->scratch), 0, 0};
     char *base = first_page(space->memory);
     space->first_worker = (mlp_worker *)base;
     for (int worker = 0; worker < space->n_workers; worker++) {
@@ -201,7 +198,6 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
         w->pass.net = net;
         w->pass.kernels = kernels;
         w->pass.bfloat16 = space->job.bfloat16 ? mlp_narrow_kernels_for(net, MLP_BFLOAT16) : NULL;
-        w->pass.scratch = take_bytes(&scratch, scratch_bytes), start_page(&scratch);
         w->pass.prefetch = &w->prefetch;
         w->pass.worker = worker;
         w->pass.workers = space->n_workers;
@@ -209,6 +205,26 @@ static bool allocate(mlp_workspace *space, const mlp_grid *grids, void *spare) {
         assign_parameters(&w->pass, space, base + all_workers);
     }
     return true;
+}
+
+/* It needs no zeros, and is most of a small network's memory, so it is kept out of that calloc. */
+static bool allocate_scratch(mlp_workspace *space) {
+    const size_t bytes = mlp_network_scratch(space->net, space->micro_batch, space->job.bfloat16);
+    space->scratch = malloc(PAGE + (bytes + GAP + 2 * PAGE) * (size_t)space->n_workers);
+    if (!space->scratch) return false;
+    arena from = {.base = first_page(space->scratch)};
+    for (int worker = 0; worker < space->n_workers; worker++) {
+        mlp_worker_at(space, worker)->pass.scratch = take_bytes(&from, bytes);
+        start_page(&from);
+    }
+    return true;
+}
+
+static int batches_per_load(const mlp_workspace *space) {
+    const mlp_network *net = space->net;
+    const int item = mlp_kernels_for(net->isa, net->type)->item;
+    const ptrdiff_t row = mlp_padded(mlp_width(net, 0), item) + mlp_padded(mlp_width(net, net->n_ops), item);
+    return calls_to_replay(space) ? mlp_max(1, (int)(LOADED_BYTES / (row * item * space->micro_batch))) : 1;
 }
 
 static void plan(mlp_workspace *space, mlp_grid *grids) {
@@ -220,11 +236,7 @@ static void plan(mlp_workspace *space, mlp_grid *grids) {
     space->micro_batch = (int)((space->job.batch - 1) / parts + 1);
     space->broadcasts = space->n_workers > 1 && parts == 1;
     space->starts_tensor_parallel = mlp_is_tensor_parallel(grids[0]);
-    const mlp_network *net = space->net;
-    const int item = mlp_kernels_for(net->isa, net->type)->item;
-    const ptrdiff_t row = mlp_padded(mlp_width(net, 0), item) + mlp_padded(mlp_width(net, net->n_ops), item);
-    space->batches_per_load =
-        calls_to_replay(space) ? mlp_max(1, (int)(LOADED_BYTES / (row * item * space->micro_batch))) : 1;
+    space->batches_per_load = batches_per_load(space);
 }
 
 mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
@@ -238,7 +250,7 @@ mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
                                (net->backend == MLP_AUTO || net->backend == MLP_FUSED) &&
                                mlp_narrow_kernels_for(net, MLP_BFLOAT16)->pays != NULL;
         plan(space, grids);
-        ready = allocate(space, grids, spare);
+        ready = allocate(space, grids, spare) && allocate_scratch(space);
     }
     free(grids);
     free(spare);
@@ -247,7 +259,9 @@ mlp_workspace *mlp_workspace_new(const mlp_network *net, mlp_job job) {
 }
 
 void mlp_workspace_free(mlp_workspace *space) {
-    if (space) free(space->memory), free(space->scratch);
+    if (!space) return;
+    free(space->memory);
+    free(space->scratch);
     free(space);
 }
 

@@ -133,8 +133,8 @@ NOINLINE double single_output_loss(mlp_loss kind, const loss_job *given, int row
             z[i] = *at(job.z, first + i, 0), t[i] = *at(job.targets, first + i, 0);
         for (int i = 0; i < count; i += LANES) {
             vec derivative;
-            const vec logit = vload(z + i), value = elementwise_loss(&derivative, kind, logit, vload(t + i),
-                                                                     vsplat(*job.parameters), job.cap);
+            const vec logit = vload(z + i), parameter = vsplat(*job.parameters);
+            const vec value = elementwise_loss(&derivative, kind, logit, vload(t + i), parameter, job.cap);
             vstore(values + i, where_finite(logit, value));
             vstore(derivatives + i, derivative);
         }
@@ -154,8 +154,15 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
                    int columns) {
     const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
     const double same[4] = {factor, factor, factor, factor};
-    const loss_job job = {dz,      z,  targets, losses, parameters, factors ? factors : same, factors != NULL,
-                          columns, cap};
+    const loss_job job = {.dz = dz,
+                          .z = z,
+                          .targets = targets,
+                          .losses = losses,
+                          .parameters = parameters,
+                          .factors = factors ? factors : same,
+                          .factor_step = factors != NULL,
+                          .columns = columns,
+                          .cap = cap};
     if (columns == 1 && rows > 2 && objective->loss != MLP_CROSS_ENTROPY)
         return single_output_loss(objective->loss, &job, rows);
     switch (objective->loss) {

@@ -173,6 +173,15 @@ def test_each_activation_with_each_loss(engine):
             assert_trains_like_oracle(net, X, y, 8, OPTIMIZERS[1], activation, epochs=1, **options)
 
 
+@pytest.mark.parametrize(("output", "loss"), OBJECTIVES[1:])
+def test_the_loss_of_a_single_output_on_many_rows(dtype, output, loss):
+    for batch, weights in ((64, None), (65, np.arange(150.0) % 7), (131, None)):
+        net = random_network([5, 1], output=output, dtype=dtype)
+        X, y = random_data(net, 150)
+        options = {} if weights is None else {"sample_weight": weights}
+        assert_trains_like_oracle(net, X / 2, y, batch, OPTIMIZERS[0], epochs=1, loss=loss, **options)
+
+
 @pytest.mark.parametrize(("output", "outputs"), [("softmax", 17), ("sigmoid", 3), ("sigmoid", 1)])
 def test_soft_targets(dtype, output, outputs):
     net = random_network([5, 7, outputs], output=output, dtype=dtype)

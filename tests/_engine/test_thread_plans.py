@@ -182,3 +182,23 @@ def test_random_networks(
     assert_trains_like_oracle(
         net, X, y, batch, optimizer, activation, container, loss=loss, sample_weight=weights
     )
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_scans_of_the_data_give_the_bits_of_one_thread(threads):
+    X = np.random.default_rng(0).normal(3, 2, (30_001, 53)).astype(np.float32)
+
+    def scans(threads):
+        model = random_network([53, 2], threads=threads)._model
+        engine, matrix = model.engine, model.read(np.asfortranarray(X)).matrix
+        return (
+            engine.column_statistics(matrix, None),
+            engine.row_peaks(matrix, None),
+            engine.row_major(matrix, False),
+        )
+
+    statistics, peaks, copy = scans(threads)
+    assert same_bits([statistics, peaks, copy], scans(1))
+    assert_close(statistics[2], X.mean(axis=0, dtype=np.float64), 1e-5)
+    assert np.array_equal(peaks, abs(X).max(axis=1))
+    assert np.array_equal(copy, X)
