@@ -20,6 +20,8 @@ INLINE int small_tiles(const int height, const mlp_epilogue *e, const mlp_gemm *
     const int end = p->m - (p->m - i) % height, columns = p->n;
     if (i == end) return i;
     panel s = {.epilogue = e,
+               .apply_epilogue = apply_epilogue,
+               .carried = sums.data,
                .depth = p->k,
                .a = p->a.data,
                .a_row = p->a_transposed ? 1 : p->a.stride,
