@@ -145,20 +145,22 @@ def run_comparison(
         for threads in ([None] if name == OURS else counts)
     ] + list(variants)
     rounds = range(args.rounds)
-    run: dict[str, Any] = {"machine": None, "versions": versions, "rounds": args.rounds}
-    repeats = []
+    machines, repeats = [], []
     for these in [range(i, i + 1) for i in rounds] if plan.fresh_processes else [rounds]:
         with ExitStack() as stack:
             workers = {config: stack.enter_context(closing(WorkerProcess(config))) for config in configs}
             for worker in workers.values():
                 worker.call("ready")
-            run["machine"] = run["machine"] or workers[DEFAULT].call("facts")
+            machines.append(workers[DEFAULT].call("facts"))
             prefix = f"Round {these.stop} of {args.rounds} " if plan.fresh_processes else ""
             rows = []
             for number, work in enumerate(workloads, start=1):
                 print(f"{prefix}[{number}/{len(workloads)}] {work.mode}: {work.label}", file=sys.stderr)
                 rows.append(time_workload(work, workers, plan, these))
             repeats.append(rows)
+    # A busy host can withhold a core while one round measures the peak.
+    machine = max(machines, key=lambda facts: facts["peak_gflops"])
+    run = {"machine": machine, "versions": versions, "rounds": args.rounds}
     return run | {"rows": [merged(rows) for rows in zip(*repeats, strict=True)]}
 
 
