@@ -52,6 +52,11 @@ INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilog
     }
 }
 
+/* A worker's shard may have no columns, and must then write nothing. */
+INLINE bool is_one_vector(const mlp_block *b) {
+    return b->copies == 1 && b->columns > 0 && b->columns <= LANES;
+}
+
 /* The same for a block of one vector, whose rows would spend their time on entering the loops. */
 INLINE void simple_epilogue_column(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block *b) {
     const mlp_matrix out = window(e->out, b->row, b->column), values = b->values,
@@ -150,8 +155,8 @@ NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
     switch (e->kind) {
 #define CASE(kind)                                                                                           \
     case kind:                                                                                               \
-        block->copies == 1 && block->columns <= LANES ? simple_epilogue_column(kind, e, block)               \
-                                                      : simple_epilogue_block(kind, e, *block, NULL, false); \
+        is_one_vector(block) ? simple_epilogue_column(kind, e, block)                                        \
+                             : simple_epilogue_block(kind, e, *block, NULL, false);                          \
         break;
         SIMPLE_KINDS(CASE)
 #undef CASE

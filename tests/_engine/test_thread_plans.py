@@ -202,3 +202,16 @@ def test_scans_of_the_data_give_the_bits_of_one_thread(threads):
     assert_close(statistics[2], X.mean(axis=0, dtype=np.float64), 1e-5)
     assert np.array_equal(peaks, abs(X).max(axis=1))
     assert np.array_equal(copy, X)
+
+
+def test_a_worker_with_no_weights_of_an_op_copies_none():
+    """Sixteen workers share the four granules of these inputs."""
+    net = random_network([60, 12, 3000, 2], threads=16)
+    X = sparse.csr_array(random_data(net, 2000, 0.01)[0])
+    engine = net._model.engine
+    workspace = _engine.Workspace(engine, net._model.read(X).matrix, 2000, 0)
+    assert workspace.plan()[0] > 4
+    copy = engine.zeros()
+    for _ in range(300):  # a stray write shows only if it comes after the owner's
+        workspace.copy(copy, engine.parameters)
+        assert np.array_equal(copy, engine.parameters)
