@@ -84,6 +84,7 @@ static mlp_epilogue sink_for(const mlp_pass *p, const mlp_op *op, const mlp_opti
                       .second = mlp_advance(p, o->second, start),
                       .update = update,
                       .squares = o->penalty > 0 ? squares : NULL};
+    /* Not by the rate, since a replayed sink serves steps at other rates. */
     const bool plain =
         !e.first && !e.squares && update->scale == 1 && !o->coupled_decay && !o->decoupled_decay;
     e.kind = o->kind == MLP_STORE_GRADIENT ? MLP_STORE

@@ -47,8 +47,8 @@ INLINE vec elementwise_loss(vec *derivative, const mlp_loss loss, vec z, vec t, 
     }
 }
 
-/* NaN where the logit is not finite, which a loss's cap would hide. */
-INLINE vec where_finite(vec logit, vec value) { return value + (logit - logit); }
+/* A loss's cap would hide an infinite logit. */
+INLINE vec nan_unless_finite(vec logit, vec value) { return value + (logit - logit); }
 
 enum { LOSS_ROWS = LANES < 4 ? LANES : 4 }; /* of a tile, whose sums share the shuffles of one fold */
 
@@ -80,7 +80,7 @@ INLINE void add_losses(vec *sums, const mlp_loss kind, const loss_job *job, cons
             value = elementwise_loss(&derivative, kind, logit, t, vload(job->parameters + j), job->cap);
         }
         derivative *= (real)factors[i];
-        value = where_finite(logit, value);
+        value = nan_unless_finite(logit, value);
         vstore(dz, columns_left < LANES ? vwhere(vfirst(columns_left), derivative) : derivative);
         sums[i] += columns_left < LANES ? vwhere(vfirst(columns_left), value) : value;
     }
@@ -135,7 +135,7 @@ NOINLINE double single_output_loss(mlp_loss kind, const loss_job *given, int row
             vec derivative;
             const vec logit = vload(z + i), parameter = vsplat(*job.parameters);
             const vec value = elementwise_loss(&derivative, kind, logit, vload(t + i), parameter, job.cap);
-            vstore(values + i, where_finite(logit, value));
+            vstore(values + i, nan_unless_finite(logit, value));
             vstore(derivatives + i, derivative);
         }
         for (int i = 0; i < count; i++) {
