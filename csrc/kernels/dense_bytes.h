@@ -10,9 +10,10 @@
 #include "packing.h"
 
 enum {
-    BYTE_COLUMNS = DENSE_VECTORS * LANES,
-    BYTE_DEPTH = 256, /* words of four bytes; a block of B fills half of the L1 cache */
-    LARGE_SHARE = 10, /* with more than one large word in so many, nothing is gained */
+    BYTE_ROWS = 4,
+    BYTE_COLUMNS = 2 * LANES, /* a vector of half words */
+    BYTE_DEPTH = 256,         /* words of four bytes; a block of B fills half of the L1 cache */
+    LARGE_SHARE = 10,         /* with more than one large word in so many, nothing is gained */
 };
 _Static_assert(LARGE_SHARE >= 5, "the bytes and the list together must be no larger than the words");
 
@@ -93,43 +94,61 @@ NOINLINE void multiply_large_words(const panel *given, const split_rows *a, mlp_
     }
 }
 
+/* The packed weights of a block, and those to prefetch. */
+typedef struct {
+    const real *first_row, *last_row;
+    const char *next;
+} byte_source;
+
 /* Two rows of half words become one of unsigned bytes. An odd last row is repeated, against zeros in A. */
-INLINE void join_half_words(real *out, mlp_matrix b, int rows) {
-    for (int p = 0; p < rows; p += 2) {
-        UNROLL
-        for (int j = 0; j < BYTE_COLUMNS; j += LANES, out += LANES) {
-            const uwords first = (uwords)vload_shorts(at(b, p, j / 2)),
-                         second = (uwords)vload_shorts(at(b, mlp_min(p + 1, rows - 1), j / 2));
-            vstore(out, (vec)((first | second << 16) ^ 0x80808080u));
-        }
-    }
+INLINE void join_half_words(words weights[2], real *out, const real *row, const real *last_row) {
+    __builtin_prefetch(row + STEPS_AHEAD * PACKED_ROW);
+    __builtin_prefetch(row + (STEPS_AHEAD + 1) * PACKED_ROW);
+    vzip_shorts(weights, (words)vload(row), (words)vload(row < last_row ? row + PACKED_ROW : row));
+    UNROLL
+    for (int v = 0; v < 2; v++) vstore(out + v * LANES, (vec)(weights[v] ^= (int32_t)0x80808080u));
 }
 
-/* As dense_tiles. Between them, a packed panel's tiles prefetch all of the next one. */
-INLINE int byte_tiles(const int rows, const panel *s, int i, const char **next) {
+/* Joining leaves B's columns out of order. It is cheaper to have the sums follow them. */
+INLINE void swap_columns(wvec *c, const int rows) {
+    UNROLL
+    for (int r = 0; r < rows; r++) vswap_middles(c + 2 * r);
+}
+
+/* As dense_tiles. With `joins`, one tile fills s->b for the others, in the pipes that its products leave
+ * idle. Between them, a packed panel's tiles prefetch all of the next one. */
+INLINE int byte_tiles(const int rows, const bool joins, const panel *s, int i, byte_source *source) {
     const ptrdiff_t pace = mlp_ceil_div(BYTE_COLUMNS * (int)sizeof(real) * rows, s->rows);
-    for (; i + rows <= s->rows; i += rows) {
+    for (const int end = joins ? rows : s->rows; i + rows <= end; i += rows) {
         mlp_prefetch_queued(s->prefetch, MOST_PREFETCHES);
         wvec c[MOST_SUMS];
-        begin_tile(c, rows, DENSE_VECTORS, s, i);
-        const real *a = s->a + i * s->a_row, *b = s->b.data;
-        for (int left = s->depth; left > 0; left--, a++, b += BYTE_COLUMNS, *next += pace) {
-            __builtin_prefetch(*next, 0, 2);
+        begin_tile(c, rows, 2, s, i);
+        swap_columns(c, rows);
+        const real *a = s->a + i * s->a_row, *packed = source->first_row;
+        real *b = s->b.data;
+        for (int left = s->depth; left > 0; left--, a++, b += BYTE_COLUMNS, packed += 2 * PACKED_ROW) {
+            __builtin_prefetch(source->next += pace, 0, 2);
+            words weights[2];
+            if (joins)
+                join_half_words(weights, b, packed, source->last_row);
+            else
+                weights[0] = (words)vload(b), weights[1] = (words)vload(b + LANES);
             UNROLL
-            for (int t = 0; t < rows * DENSE_VECTORS; t++)
-                c[t] = vadd_shorts(vbyte_pairs((words)vload(b + t % DENSE_VECTORS * LANES),
-                                               vbroadcast(a + t / DENSE_VECTORS * s->a_row)),
-                                   c[t]);
+            for (int t = 0; t < rows * 2; t++)
+                c[t] = vadd_shorts(vbyte_pairs(weights[t % 2], vbroadcast(a + t / 2 * s->a_row)), c[t]);
         }
-        end_tile(c, rows, DENSE_VECTORS, s, i);
+        swap_columns(c, rows);
+        end_tile(c, rows, 2, s, i);
     }
     return i;
 }
 
-NOINLINE const char *byte_panel(const panel *given, const char *next) {
+NOINLINE const char *byte_panel(const panel *given, byte_source source) {
     const panel copy = *given;
-    byte_tiles(1, &copy, byte_tiles(4, &copy, 0, &next), &next);
-    return next;
+    int i = byte_tiles(BYTE_ROWS, true, &copy, 0, &source);
+    i = byte_tiles(BYTE_ROWS, false, &copy, i, &source);
+    byte_tiles(1, false, &copy, i, &source);
+    return source.next;
 }
 
 /* Adds the small words' products to the carried sums of a panel whose weights are b, and ends its tiles. */
@@ -149,8 +168,7 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
             part.depth = mlp_ceil_div(half_words, 2);
             part.last = from + half_words == k;
             part.a = at(a->bytes, 0, from / 2);
-            join_half_words(room, window(b, from, j / 2), half_words);
-            next = byte_panel(&part, next);
+            next = byte_panel(&part, (byte_source){at(b, from, j / 2), at(b, k - 1, j / 2), next});
         }
     }
 }
@@ -158,8 +176,8 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
 /* Splitting A takes a pass that the columns share, and joining B one that the rows share.
  * With many zero words, sparse tiles of int16 are faster. */
 INLINE bool splitting_may_pay(const mlp_gemm *chunk) {
-    return chunk->m >= 16 && chunk->k >= 256 / GROUP && chunk->n >= 192 && chunk->first_packed % PANEL == 0 &&
-           density_of_a(chunk) > 0.72f;
+    return chunk->m >= BYTE_ROWS && chunk->k >= 256 / GROUP && chunk->n >= 192 &&
+           chunk->first_packed % PANEL == 0 && density_of_a(chunk) > 0.72f;
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */

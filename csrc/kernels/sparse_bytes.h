@@ -107,9 +107,13 @@ INLINE void multiply_pairs(short_sums *c, const int vectors, const int16_t *pair
 INLINE void add_short_sums(wvec *c, const int vectors, const short_sums *sums) {
     const words one_and_256 = (1 | 256 << 16) + (words){0};
     UNROLL
-    for (int v = 0; v < vectors; v++) {
+    for (int v = 0; v < vectors; v += 2) {
         const ushorts high = (ushorts)sums->coarse[v / 2], low = sums->wrapped[v / 2] - (high << 8);
-        c[v] = vdot_shorts(vzip_shorts((words)low, (words)high, v % 2), one_and_256, c[v]);
+        words pair[2];
+        vzip_shorts(pair, (words)low, (words)high);
+        vswap_middles(pair);
+        c[v] = vdot_shorts(pair[0], one_and_256, c[v]),
+        c[v + 1] = vdot_shorts(pair[1], one_and_256, c[v + 1]);
     }
 }
 

@@ -49,14 +49,16 @@ INLINE words vdot_bytes(words a, words b, words c) {
 }
 #elif MLP_PRECISION == 8
 #define HAS_BYTE_PAIRS 1
-INLINE words vload_shorts(const void *p) { return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
 INLINE words vbyte_pairs(words a, words b) { return INTEGER(maddubs_epi16, a, b); }
 INLINE words vpack_unsigned_bytes(words a, words b) { return across_halves(INTEGER(packus_epi16, a, b)); }
 INLINE uint64_t vtrue_lanes(words mask) { return (uint64_t)_mm256_movemask_ps((vec)mask); }
-INLINE words vzip_shorts(words a, words b, const int upper) {
-    const __m256i low = (__m256i)INTEGER(unpacklo_epi16, a, b), high = (__m256i)INTEGER(unpackhi_epi16, a, b);
-    return (words)(upper ? _mm256_permute2x128_si256(low, high, 0x31)
-                         : _mm256_permute2x128_si256(low, high, 0x20));
+INLINE void vzip_shorts(words pair[2], words a, words b) {
+    pair[0] = INTEGER(unpacklo_epi16, a, b), pair[1] = INTEGER(unpackhi_epi16, a, b);
+}
+INLINE void vswap_middles(words pair[2]) {
+    const __m256i a = (__m256i)pair[0], b = (__m256i)pair[1];
+    pair[0] = (words)_mm256_permute2x128_si256(a, b, 0x20),
+    pair[1] = (words)_mm256_permute2x128_si256(a, b, 0x31);
 }
 #endif
 #endif

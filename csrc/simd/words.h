@@ -16,8 +16,8 @@
  *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it
  * Beside vdot_shorts it may define HAS_BYTE_PAIRS, and:
  *   vbyte_pairs(a, b)                      each two products as a saturated int16; a's bytes are unsigned
- *   vload_shorts(p)                        half a vector of uint16 as int32
- *   vzip_shorts(a, b, upper)               an int16 of a and one of b in each lane, from one half of both
+ *   vswap_middles(pair)                    exchanges the second and third quarter of two vectors
+ *   vzip_shorts(pair, a, b)                an int16 of a and one of b in each lane, with the middles swapped
  *   vpack_unsigned_bytes(a, b)             as vpack_bytes, for values from 0 to 255
  *   vtrue_lanes(mask)                      a bit for each lane of a comparison that is true */
 #ifndef MLP_WORDS_H

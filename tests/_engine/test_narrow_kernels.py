@@ -127,7 +127,7 @@ def test_int8_at_each_edge_of_signed_bytes(logits, density):
     """AVX2 multiplies these as bytes but for a few large pairs, or gives up on meeting the flat rows."""
     random = np.random.default_rng(0)
     shapes = zip(
-        [16, 17, 18, 19, 23, 48, 259, 273, 20],
+        [4, 5, 10, 19, 23, 48, 259, 273, 20],
         [256, 257, 258, 259, 287, 1023, 1025, 401, 2051],
         [192, 193, 207, 209, 225, 255, 256, 201, 1100],
         strict=True,
