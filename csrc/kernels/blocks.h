@@ -7,7 +7,6 @@ enum {
     L2_WEIGHTS = 1 << 18, /* about as many as an L2 cache holds */
     SMALL_BATCH = 32,
     SMALL_BATCH_CHUNK_ROWS = 64,
-    ACROSS_DEPTH = SPARSE_DEPTH, /* rows of B on each way across it, for tiles of any kind */
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
     CARRIED_ROOM = (256 << 10) / sizeof(real), /* for a band of panels, within the L2 cache */
@@ -134,9 +133,7 @@ INLINE void begin_block(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, int 
     s->depth = mlp_min(depth, chunk->k - from);
     s->first = from == 0;
     s->last = from + depth >= chunk->k;
-    s->a_row = chunk->a_transposed ? 1 : chunk->a.stride;
-    s->a_step = chunk->a_transposed ? chunk->a.stride : 1;
-    s->a = (const real *)chunk->a.data + from * s->a_step;
+    set_a(s, chunk, from);
     load_b(s, p, from, room);
 }
 
@@ -148,10 +145,10 @@ INLINE tile_kind sparse_kind(const panel *s) {
     return pairing_pays(s) ? PAIRED_TILES : s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
 }
 
-/* In vectors. Going across, a few rows make one narrower tile, since a second would leave memory idle. */
+/* In vectors. */
 INLINE int widest_panel(const panel *s, bool sparse) {
     if (sparse) return SPARSE_VECTORS;
-    return s->goes_across && s->rows <= 6 ? mlp_min(DENSE_VECTORS, MOST_SUMS / s->rows) : DENSE_VECTORS;
+    return s->goes_across && s->rows <= ONE_TILE_ROWS ? one_tile_vectors(s->rows) : DENSE_VECTORS;
 }
 
 /* Takes each panel of s->band through the blocks of some of A's words. */
@@ -183,8 +180,8 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     const int k = chunk->k;
     if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
     /* Where tiles soon finish a block, a large B had better come in the order in which it is stored. */
-    const bool waits_for_b =
-        sparse ? !takes_deep_tiles(p, sparse) && b_exceeds_l2(p) : REGISTERS == 16 && is_memory_bound(chunk);
+    const bool waits_for_b = sparse ? !takes_deep_tiles(p, sparse) && b_exceeds_l2(p)
+                                    : DENSE_TILES_GO_ACROSS && is_memory_bound(chunk);
     s->goes_across = waits_for_b && k > ACROSS_DEPTH && !p->packed && !p->b_transposed;
     const int width =
                   s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest_panel(s, sparse) * LANES : p->n,

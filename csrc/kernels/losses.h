@@ -153,7 +153,8 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
                    const mlp_objective *objective, const double *factors, double factor, int rows,
                    int columns) {
     const vec cap = vsplat(objective->cap < REAL_MAX ? (real)objective->cap : REAL_MAX);
-    const double same[4] = {factor, factor, factor, factor};
+    double same[LOSS_ROWS];
+    for (int i = 0; i < LOSS_ROWS; i++) same[i] = factor;
     const loss_job job = {.dz = dz,
                           .z = z,
                           .targets = targets,

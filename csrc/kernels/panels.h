@@ -60,6 +60,35 @@ INLINE void hand_back(panel *walk, const panel *copy) {
 WIDTHS(DEFINE)
 #undef DEFINE
 
+/* Whether this build's dense tiles ever go across B. With 32 registers they hide the wait for it anyway. */
+enum { DENSE_TILES_GO_ACROSS = REGISTERS == 16 && GROUP == 1 && !HALF_WORDS };
+
+/* Going across, so few rows make one narrower tile, since a second would leave memory idle. */
+enum { ONE_TILE_ROWS = 6 };
+
+INLINE int one_tile_vectors(int rows) { return mlp_min(DENSE_VECTORS, MOST_SUMS / rows); }
+
+INLINE void carry_tiles(const int rows, panel *given) {
+    panel s = *given;
+    s.depth = ACROSS_DEPTH, s.last = false, s.goes_across = true, s.prefetch = &(mlp_prefetch_queue){0};
+    do dense_tiles(rows, one_tile_vectors(rows), false, &s, 0, rows);
+    while (move_right(&s, one_tile_vectors(rows)));
+    hand_back(given, &s);
+}
+
+/* Whole panels of one dense tile each, going across any block but the last. Choosing a tile and its end anew
+ * for each would cost a tenth of its time. */
+NOINLINE void carry_panels(panel *s) {
+    switch (s->rows) {
+    case 1: carry_tiles(1, s); break;
+    case 2: carry_tiles(2, s); break;
+    case 3: carry_tiles(3, s); break;
+    case 4: carry_tiles(4, s); break;
+    case 5: carry_tiles(5, s); break;
+    default: carry_tiles(ONE_TILE_ROWS, s);
+    }
+}
+
 /* Dense and prefetching tiles may go on through s->more_panels, and move s with them. */
 INLINE void multiply_panel(panel *s, tile_kind kind) {
 #define KINDS(vectors)                                                                                       \
@@ -67,5 +96,7 @@ INLINE void multiply_panel(panel *s, tile_kind kind) {
      deep_panel_##vectors},
     static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(panel *) = {WIDTHS(KINDS)};
 #undef KINDS
-    by_width[(s->columns - 1) / LANES][kind](s);
+    const bool only_carries = DENSE_TILES_GO_ACROSS && kind == DENSE_TILES && s->goes_across && !s->last &&
+                              s->more_panels && s->rows <= ONE_TILE_ROWS;
+    only_carries ? carry_panels(s) : by_width[(s->columns - 1) / LANES][kind](s);
 }

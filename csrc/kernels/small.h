@@ -23,12 +23,10 @@ INLINE int small_tiles(const int height, const mlp_epilogue *e, const mlp_gemm *
                .apply_epilogue = apply_epilogue,
                .carried = sums.data,
                .depth = p->k,
-               .a = p->a.data,
-               .a_row = p->a_transposed ? 1 : p->a.stride,
-               .a_step = p->a_transposed ? p->a.stride : 1,
                .first = true,
                .last = true,
                .prefetch = &(mlp_prefetch_queue){0}};
+    set_a(&s, p, 0);
     for (; s.column < columns; s.column += LANES) {
         s.b = window(b, 0, s.column), s.waiting = window(sums, 0, s.column);
         dense_tiles(height, 1, false, &s, i, end);

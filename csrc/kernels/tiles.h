@@ -10,10 +10,11 @@ enum {
     DENSE_VECTORS = REGISTERS == 32 ? 4
     : GROUP > 1 || HALF_WORDS       ? 2
                                     : 3,
-    SPARSE_VECTORS = 8,     /* enough independent sums to hide the latency of two FMA units */
-    SPARSE_DEPTH = 64,      /* a bit for each step */
-    FMAS_PER_PREFETCH = 32, /* about the pace at which memory delivers lines */
-    MOST_PREFETCHES = 16,   /* at once; more would stall the core until the first ones arrive */
+    SPARSE_VECTORS = 8,          /* enough independent sums to hide the latency of two FMA units */
+    SPARSE_DEPTH = 64,           /* a bit for each step */
+    ACROSS_DEPTH = SPARSE_DEPTH, /* rows of B on each way across it, for tiles of any kind */
+    FMAS_PER_PREFETCH = 32,      /* about the pace at which memory delivers lines */
+    MOST_PREFETCHES = 16,        /* at once; more would stall the core until the first ones arrive */
     STEPS_AHEAD =
         12, /* the first dense tile meets B cold, in rows too far apart for the CPU's own prefetcher */
     STEPS_PER_PREFETCH = 8, /* of a row of B's next block; a burst of them would stall on the TLB */
@@ -49,6 +50,13 @@ typedef struct {
     bool first, last;        /* among the blocks of the inner dimension */
     mlp_prefetch_queue *prefetch;
 } panel;
+
+/* Points s to word `from` of the first row of p's A. */
+INLINE void set_a(panel *s, const mlp_gemm *p, int from) {
+    s->a_row = p->a_transposed ? 1 : p->a.stride;
+    s->a_step = p->a_transposed ? p->a.stride : 1;
+    s->a = (const real *)p->a.data + from * s->a_step;
+}
 
 INLINE void begin_tile(wvec *c, const int rows, const int vectors, const panel *s, int i) {
     UNROLL

@@ -107,7 +107,7 @@ def test_rows_across_several_bands_of_large_weights(dtype, activation, rows, den
 @pytest.mark.parametrize("inputs", [40, 128, 131])
 def test_few_dense_rows_of_wide_layers_round_as_they_do_alone(dtype, inputs):
     """Their tiles take many panels in a call, and large weights in bands and in the order stored."""
-    for rows, width in zip([2, 3, 4, 5, 11, 17, 32], range(2080, 2200, 9), strict=False):
+    for rows, width in zip([2, 3, 4, 5, 6, 11, 17, 32], range(2080, 2200, 9), strict=False):
         net = random_network([inputs, width], output="identity", dtype=dtype, backend="fused", threads=1)
         X, _ = random_data(net, rows)
         assert_predicts_like_oracle(net, X)
