@@ -151,9 +151,13 @@ NOINLINE const char *byte_panel(const panel *given, byte_source source) {
     return source.next;
 }
 
-/* Adds the small words' products to the carried sums of a panel whose weights are b, and ends its tiles. */
-INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix b, int k, const char *next,
-                                 real *room) {
+/* A worker's first column may lie within a packed panel. */
+INLINE int place_in_panel(const panel *s, const mlp_gemm *p) { return (p->first_packed + s->column) % PANEL; }
+
+/* Adds the small words' products to the carried sums of a panel, and ends its tiles. */
+INLINE void multiply_small_words(const panel *s, const split_rows *a, const mlp_gemm *p, int k,
+                                 const char *next, real *room) {
+    const mlp_matrix b = packed_panel(p, s->column);
     panel part = *s;
     part.first = false;
     part.a_row = a->bytes.stride;
@@ -161,7 +165,7 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
     for (int j = 0; j < s->columns; j += BYTE_COLUMNS) {
         part.column = s->column + j;
         part.columns = mlp_min(BYTE_COLUMNS, s->columns - j);
-        part.carried = s->carried + j;
+        part.carried = s->carried + place_in_panel(s, p) + j;
         part.waiting = window(s->waiting, 0, j);
         for (int from = 0; from < k; from += 2 * BYTE_DEPTH) {
             const int half_words = mlp_min(2 * BYTE_DEPTH, k - from);
@@ -173,11 +177,10 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, mlp_matrix
     }
 }
 
-/* Splitting A takes a pass that the columns share, and joining B one that the rows share.
+/* Splitting A takes a pass that the columns share, and joining B takes a whole tile of rows.
  * With many zero words, sparse tiles of int16 are faster. */
 INLINE bool splitting_may_pay(const mlp_gemm *chunk) {
-    return chunk->m >= BYTE_ROWS && chunk->k >= 256 / GROUP && chunk->n >= 192 &&
-           chunk->first_packed % PANEL == 0 && density_of_a(chunk) > 0.72f;
+    return chunk->m >= BYTE_ROWS && chunk->k >= 256 / GROUP && chunk->n >= 192 && density_of_a(chunk) > 0.72f;
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
@@ -188,10 +191,9 @@ NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *
     s->band = (mlp_range){0, p->n};
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
-        const mlp_matrix b = packed_panel(p, s->column),
-                         next = packed_panel(p, s->column + PANEL < p->n ? s->column + PANEL : 0);
-        multiply_large_words(s, &a, b);
-        multiply_small_words(s, &a, b, chunk->k, next.data, scratch);
+        const int end = s->column + s->columns;
+        multiply_large_words(s, &a, packed_panel(p, s->column - place_in_panel(s, p)));
+        multiply_small_words(s, &a, p, chunk->k, packed_panel(p, end < p->n ? end : 0).data, scratch);
     }
     return true;
 }

@@ -112,7 +112,7 @@ INLINE void add_short_sums(wvec *c, const int vectors, const short_sums *sums) {
         words pair[2];
         vzip_shorts(pair, (words)low, (words)high);
         vswap_middles(pair);
-        c[v] = vdot_shorts(pair[0], one_and_256, c[v]),
+        c[v] = vdot_shorts(pair[0], one_and_256, c[v]);
         c[v + 1] = vdot_shorts(pair[1], one_and_256, c[v + 1]);
     }
 }

@@ -57,7 +57,7 @@ INLINE void vzip_shorts(words pair[2], words a, words b) {
 }
 INLINE void vswap_middles(words pair[2]) {
     const __m256i a = (__m256i)pair[0], b = (__m256i)pair[1];
-    pair[0] = (words)_mm256_permute2x128_si256(a, b, 0x20),
+    pair[0] = (words)_mm256_permute2x128_si256(a, b, 0x20);
     pair[1] = (words)_mm256_permute2x128_si256(a, b, 0x31);
 }
 #endif

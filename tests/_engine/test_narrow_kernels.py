@@ -141,6 +141,14 @@ def test_int8_at_each_edge_of_signed_bytes(logits, density):
 
 
 @pytest.mark.parametrize("logits", INT8)
+@pytest.mark.parametrize(("rows", "inputs", "outputs", "threads"), [(4, 1101, 530, 2), (7, 1302, 660, 3)])
+def test_int8_of_signed_bytes_where_a_thread_starts_inside_a_panel(logits, rows, inputs, outputs, threads):
+    random = np.random.default_rng(0)
+    net, X = int8_layer(random, inputs, outputs), random.standard_normal((rows, inputs), np.float32)
+    assert np.array_equal(logits(net, X, threads), exact_int8(net, X))
+
+
+@pytest.mark.parametrize("logits", INT8)
 def test_int8_where_signed_pairs_begin_to_saturate(logits):
     values = 127 * np.resize([[1, 1], [-1, -1], [1, -1], [-1, 1]], (192, 2)).repeat(128, axis=0)
     net = unscaled(values.reshape(192, 256))
