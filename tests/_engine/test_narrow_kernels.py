@@ -141,7 +141,7 @@ def test_int8_at_each_edge_of_signed_bytes(logits, density):
 
 
 @pytest.mark.parametrize("logits", INT8)
-@pytest.mark.parametrize(("rows", "inputs", "outputs", "threads"), [(4, 1101, 530, 2), (7, 1302, 660, 3)])
+@pytest.mark.parametrize(("rows", "inputs", "outputs", "threads"), [(4, 1101, 560, 2), (7, 1302, 660, 3)])
 def test_int8_of_signed_bytes_where_a_thread_starts_inside_a_panel(logits, rows, inputs, outputs, threads):
     random = np.random.default_rng(0)
     net, X = int8_layer(random, inputs, outputs), random.standard_normal((rows, inputs), np.float32)
