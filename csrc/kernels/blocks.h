@@ -69,7 +69,11 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
 /* A block fills most of the L1 cache. Half words are so few bytes that they may come from the L2 cache. */
 INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     if (HALF_WORDS && s->b_has_half_words) return 1024;
-    return DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p)) ? 256 : 128;
+    if (DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p))) return 256;
+    /* With rows a multiple of four lines apart, three vectors of each reach only half of the cache's sets. */
+    const bool is_crowded = DENSE_VECTORS == 3 && !p->b_transposed && p->k > 128 &&
+                            p->b.stride * sizeof(real) % (4 * MLP_LINE) == 0;
+    return is_crowded ? 80 : 128;
 }
 
 /* Packed weights may end in a panel so narrow that skipping zeros pays in all but that one. */

@@ -51,8 +51,9 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
 
 INLINE void dense_heights(const int vectors, const bool half_words, const panel *s) {
     const int most = MOST_SUMS / vectors < 8 ? MOST_SUMS / vectors : 8;
-    /* A tile of one or two rows waits on its own sums, so those rows share out the last full tile's. */
-    const int over = s->rows % most, shared = most <= 6 && (over == 1 || over == 2) ? most : 0;
+    /* A tile of one or two rows waits on its own sums, so those rows share out the last full tiles'. */
+    const int over = s->rows % most, full_tiles = most == 4 && over == 1 ? 2 : 1,
+              shared = most <= 6 && (over == 1 || over == 2) ? full_tiles * most : 0;
     int i = dense_tiles(most, vectors, half_words, s, 0, s->rows - shared);
     if (most == 6 && over == 5) i = dense_tiles(5, vectors, half_words, s, i, s->rows);
     if (most > 4) i = dense_tiles(4, vectors, half_words, s, i, s->rows);
