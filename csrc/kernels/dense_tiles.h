@@ -23,7 +23,6 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
         const real *a = s->a + i * a_row, *b = s->b.data;
         int left = s->depth;
         const bool prefetches_b = i == 0 && is_full;
-#pragma GCC unroll 2 /* a step of two rows is little more than the loop's own instructions */
         for (; prefetches_b && left > last_steps; left--, a += a_step, b += b_step) {
             prefetch_vectors(b + ahead, half_words ? vectors / 2 : vectors, false);
             multiply_step(c, rows, vectors, half_words, a, a_row, b);
