@@ -35,7 +35,8 @@ def test_scikit_learns_own_mlp_tests(tmp_path):
     run = subprocess.run(
         [sys.executable, "-B", "-c", RUN_THEIR_TESTS, "-c", os.devnull, *options],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env=os.environ
+        | {"OMP_NUM_THREADS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )
