@@ -119,13 +119,10 @@ class Model:
 
     def checksum(self, layer: int) -> int:
         """Of what a scaling would change the meaning of: the first weights, or the whole last layer."""
-        arrays = self.weights[-1:] + self.biases[-1:] if layer else self.weights[:1]
-        if not arrays:
+        if not self.weights:
             return 0
-        # Their stretch of the parameters needs no copy, and its padding never changes.
-        parameters, bounds = self.engine.parameters, [np.lib.array_utils.byte_bounds(a) for a in arrays]
-        start, end = (address - parameters.ctypes.data for address in (bounds[0][0], bounds[-1][1]))
-        return crc32(parameters.view(np.uint8)[start:end].data)
+        weights, biases = self.engine.stored_layer(layer)
+        return crc32(biases.data, crc32(weights.data)) if layer else crc32(weights.data)
 
     def is_as_drawn(self, layer: int) -> bool:
         return self.drawn_checksums[layer] is not None and self.drawn_checksums[layer] == self.checksum(layer)

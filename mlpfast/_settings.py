@@ -195,13 +195,15 @@ def _multiplier(schedule: Callable[[float], Any], progress: float) -> float:
     return non_negative(f"schedule({progress:.4g})", value)
 
 
-def rate_multipliers(schedule: Schedule | None, first: int, count: int, per_epoch: int, total: int) -> Array:
-    """The schedule's value at `count` steps from step `first` of a call that takes `total`."""
+def scheduled_rates(
+    rate: float, schedule: Schedule | None, first: int, count: int, per_epoch: int, total: int
+) -> Array:
+    """The rate at `count` steps from step `first` of a call that takes `total`."""
     if schedule is None:
-        return np.ones(count)
+        return np.full(count, rate, np.float64)
     steps = np.arange(first, first + count)
     if isinstance(schedule, Step):
-        return np.asarray(schedule.factor ** (steps // per_epoch // schedule.every))
+        return np.asarray(rate * schedule.factor ** (steps // per_epoch // schedule.every))
     if isinstance(schedule, Cosine):
-        return np.asarray(schedule(steps / total))
-    return np.array([_multiplier(schedule, progress) for progress in (steps / total).tolist()])
+        return np.asarray(rate * schedule(steps / total))
+    return np.array([rate * _multiplier(schedule, progress) for progress in (steps / total).tolist()])

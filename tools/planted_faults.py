@@ -20,7 +20,7 @@ FAULTS = [
     ("kernels/activations.h", "0.3989422804014327", "0.3989"),
     ("kernels/losses.h", "1 - parameter", "parameter"),
     ("kernels/losses.h", "value + (logit - logit)", "value"),
-    ("exec/step.c", "mlp_window(p, inputs, row, 0).data", "inputs.data"),
+    ("exec/step.c", "mlp_window(p, p->tensors[0].value, row, 0).data", "p->tensors[0].value.data"),
     ("kernels/csr.h", "input < inputs.end", "input < inputs.end - 1"),
     ("exec/op_list.c", "p->rows_before ? MLP_ADD : MLP_STORE", "MLP_STORE"),
     ("exec/optimizer.c", "steps_before + 1", "steps_before + 2"),

@@ -47,7 +47,7 @@ static void back_to_skip(const mlp_pass *p, const mlp_op *op) {
 static void accumulate_gradients(const mlp_pass *p, const mlp_op *op) {
     const mlp_op_state *state = mlp_state(p, op);
     mlp_epilogue sink = {.kind = p->rows_before ? MLP_ADD : MLP_STORE, .out = {state->bias_gradient, 0}};
-    p->kernels->sum_rows(&sink, mlp_result(p, op)->gradient, p->rows, op->outputs);
+    p->kernels->sum_rows(&sink, &(mlp_block){mlp_result(p, op)->gradient, 0, 0, p->rows, op->outputs, 1, 0});
     sink.out = (mlp_matrix){state->weight_gradient, op->stride};
     if (state->weight_gradient) mlp_methods(op)->weight_gradient(p, op, &sink);
 }

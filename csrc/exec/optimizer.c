@@ -7,12 +7,24 @@
 #include <stdatomic.h>
 #include <string.h>
 
-/* Adam's bias correction. pow is slow, and a power below exp(-38) would round away. */
-static double correction(double beta, double step) {
-    return step * (1 - beta) > 38 ? 1 : 1 - pow(beta, step);
+enum { STEPS_PER_POW = 16 };
+
+/* One below exp(-38) would round away. */
+static double power(double beta, double step) { return step * (1 - beta) > 38 ? 0 : pow(beta, step); }
+
+/* pow is slow, so most steps multiply on from the one before. All start afresh at the same steps, which makes
+ * the result the same wherever a call began. */
+static inline void raise_betas(mlp_beta_powers *p, const mlp_optimizer *o, int64_t step) {
+    const int64_t start = step & -STEPS_PER_POW;
+    if (p->step < start)
+        *p = (mlp_beta_powers){start, power(o->beta1, (double)start), power(o->beta2, (double)start)};
+    for (; p->step < step; p->step++) p->first *= o->beta1, p->second *= o->beta2;
 }
 
-static inline mlp_update update_for(const mlp_optimizer *o, double rate, int64_t steps_before) {
+static const mlp_beta_powers NO_STEPS = {0, 1, 1};
+
+static inline mlp_update update_for(const mlp_optimizer *o, double rate, int64_t steps_before,
+                                    mlp_beta_powers *powers) {
     mlp_update u = {.rate = rate,
                     .keep = 1 - rate * o->decoupled_decay,
                     .scale = 1,
@@ -23,15 +35,17 @@ static inline mlp_update update_for(const mlp_optimizer *o, double rate, int64_t
                     .nesterov = o->nesterov};
     if (o->kind == MLP_ADAM) {
         /* Correcting the moments' bias here spares the kernel two multiplications for each parameter. */
-        const double step = (double)(steps_before + 1), root = sqrt(correction(o->beta2, step));
-        u.rate *= root / correction(o->beta1, step);
+        raise_betas(powers, o, steps_before + 1);
+        const double root = sqrt(1 - powers->second);
+        u.rate *= root / (1 - powers->first);
         if (!o->epsilon_before_correction) u.epsilon *= root;
     }
     return u;
 }
 
 void mlp_set_updates(mlp_worker *w, const mlp_optimizer *o, double rate, int64_t step) {
-    const mlp_update update = update_for(o, rate, o->steps + step);
+    if (step == 0) w->powers = NO_STEPS;
+    const mlp_update update = update_for(o, rate, o->steps + step, &w->powers);
     w->bias_update = update;
     w->weight_update = update;
     w->weight_update.decay += w->penalty;
@@ -183,7 +197,8 @@ mlp_status mlp_apply(const mlp_network *net, mlp_optimizer *o, const void *gradi
     /* There is no copy to go back to, so a step that could overflow is not begun. */
     const bool safe = isfinite(norm) && rate * fmax(1, norm * scale) < 1e30;
     if (safe) {
-        mlp_update update = update_for(o, rate, o->steps++);
+        mlp_beta_powers powers = NO_STEPS;
+        mlp_update update = update_for(o, rate, o->steps++, &powers);
         update.scale = scale;
         mlp_parallel(p.workers, apply_share, &(apply_job){&p, o, &update, gradient}, sizeof(apply_job));
     }

@@ -2,7 +2,6 @@
 #include "../ops/dense.h"
 
 #include <math.h>
-#include <string.h>
 
 /* One over what the batch's sums are divided by; zero for a batch that weighs nothing. */
 static double batch_share(const mlp_dataset *data, const int64_t *rows, int64_t count) {
@@ -162,14 +161,14 @@ void mlp_run_phase(const void *message, int worker) {
 /* ---- Steps that a lone worker replays ---- */
 
 /* Writes two lists of calls, for before and after the loss, and returns the second. */
-static const mlp_call *record_step(mlp_worker *w, const mlp_training *run) {
+static mlp_call *record_step(mlp_worker *w, const mlp_training *run) {
     mlp_pass *p = &w->pass;
-    const mlp_kernels *kernels = p->kernels, recorder = mlp_begin_recording(w->calls, kernels);
+    const mlp_kernels *kernels = p->kernels, recorder = mlp_begin_recording(w->calls, p);
     p->kernels = &recorder;
     p->rows = run->space->micro_batch;
     p->position = p->rows_before = 0;
     mlp_forward(p, p->net->n_ops);
-    const mlp_call *after_loss = mlp_end_list();
+    mlp_call *after_loss = mlp_end_list();
     mlp_backward(p);
     mlp_optimizer_step(run->space, w, &run->optimizer);
     mlp_end_list();
@@ -184,23 +183,19 @@ int64_t mlp_replay_steps(mlp_training *run) {
     const int64_t steps = w->calls ? run->steps.count / batch : 0;
     if (steps < 2) return 0;
     begin_step(w, run, 0);
-    const mlp_call *after_loss = record_step(w, run);
-    const mlp_matrix inputs = p->tensors[0].value;
+    mlp_call *after_loss = record_step(w, run);
     for (int64_t step = 0; step < steps;) {
         load_rows(w, run, step * batch, batch * (int)mlp_min64(run->space->batches_per_load, steps - step));
         load_targets(w, run);
         for (int row = 0; row < p->rows; row += batch, step++) {
             if (run->data.row_weights) weigh_batch(w, run, step);
             mlp_set_updates(w, &run->optimizer, run->steps.rates[step], step);
-            /* The calls read the first of the loaded batches. */
-            if (row)
-                memcpy(inputs.data, mlp_window(p, inputs, row, 0).data,
-                       (size_t)(batch * inputs.stride * p->kernels->item));
-            mlp_replay(w->calls, p);
+            void *const inputs = mlp_window(p, p->tensors[0].value, row, 0).data;
+            mlp_replay(w->calls, inputs, p->scratch);
             const mlp_rows rows = {p->batch.list + row, 0, batch};
             add_loss(w, run, compute_loss(w, run, rows, mlp_window(p, w->targets, row, 0)));
             if (run->failed) return step;
-            mlp_replay(after_loss, p);
+            mlp_replay(after_loss, inputs, p->scratch);
             add_penalty(w, run);
         }
     }

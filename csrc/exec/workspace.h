@@ -8,6 +8,12 @@
 #include "op_list.h"
 #include "replay.h"
 
+/* Adam's betas to the power of `step`. */
+typedef struct {
+    int64_t step;
+    double first, second;
+} mlp_beta_powers;
+
 typedef struct {
     mlp_pass pass;
     mlp_prefetch_queue prefetch;
@@ -20,6 +26,7 @@ typedef struct {
     double penalty;                     /* on each weight, added to its gradient */
     double loss_factor, squares_factor; /* on the worker's sums, to make its part of the reported loss */
     mlp_update weight_update, bias_update;
+    mlp_beta_powers powers;
     bool has_loss; /* the micro-batch is past its forward pass */
     double loss;
     double squares;  /* of the weights, from the optimizer's step if it has a penalty */

@@ -38,15 +38,15 @@ INLINE void end_dot_tile(mlp_matrix out, vec *c, const int rows, const int colum
 /* Fills `columns` columns of a block from j on. A tile that overhangs an edge repeats the last row or column.
  */
 INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block, const mlp_gemm *p, int j) {
-    const int k = p->k, sums = rows * columns;
+    const int k = p->k, height = rows == 1 ? 1 : block->rows, sums = rows * columns;
     const real *a[8], *b[8];
     UNROLL
     for (int q = 0; q < columns; q++) b[q] = at(p->b, block->column + mlp_min(j + q, block->columns - 1), 0);
-    for (int i = 0; i < block->rows; i += rows) {
+    for (int i = 0; i < height; i += rows) {
         mlp_prefetch_queued(p->prefetch, mlp_min(MOST_PREFETCHES, 1 + k * sums / LANES / FMAS_PER_PREFETCH));
         vec c[MOST_SUMS];
         UNROLL
-        for (int r = 0; r < rows; r++) a[r] = at(p->a, block->row + mlp_min(i + r, block->rows - 1), 0);
+        for (int r = 0; r < rows; r++) a[r] = at(p->a, block->row + mlp_min(i + r, height - 1), 0);
         UNROLL
         for (int t = 0; t < sums; t++) c[t] = vzero();
         int step = 0;
@@ -56,27 +56,59 @@ INLINE void dot_tiles(const int rows, const int columns, const mlp_block *block,
     }
 }
 
-NOINLINE void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+/* A function for each size of tile, since entering one for them all costs as much as a short tile. */
+#define DEFINE(name, rows, columns)                                                                          \
+    NOINLINE void name(const mlp_block *block, const mlp_gemm *p, int j) {                                   \
+        dot_tiles(rows, columns, block, p, j);                                                               \
+    }
+DEFINE(dots_1, 8, 1)
+DEFINE(dots_2, 2 * DOT_HEIGHT, 2)
+DEFINE(dots_3, 2 * DOT_HEIGHT, 3)
+DEFINE(dots_4, DOT_HEIGHT, 4)
+DEFINE(dots_5, DOT_HEIGHT, 5)
+DEFINE(dots_6, DOT_HEIGHT, 6)
+DEFINE(row_dots_1, 1, 1)
+DEFINE(row_dots_2, 1, 2)
+DEFINE(row_dots_4, 1, 4)
+DEFINE(row_dots_8, 1, 8)
+#undef DEFINE
+
+/* Fills up to `width` of a block's columns from j on. */
+INLINE void dots(const mlp_block *block, const mlp_gemm *p, int j, int width) {
+    static void (*const by_width[2][8])(const mlp_block *, const mlp_gemm *, int) = {
+        {dots_1, dots_2, dots_3, dots_4, dots_5, dots_6},
+        {row_dots_1, row_dots_2, row_dots_4, row_dots_4, row_dots_8, row_dots_8, row_dots_8, row_dots_8}};
+    by_width[block->rows == 1][width - 1](block, p, j);
+}
+
+INLINE mlp_block block_of_dots(void *scratch, int row, int column, int rows, int columns) {
+    const mlp_matrix sums = {scratch, whole_vectors(columns) + LANES}; /* see store_totals */
+    return (mlp_block){sums, row, column, rows, columns, 1, 0};
+}
+
+static void gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
     for (int column = 0; column < p->n; column += DOT_COLUMNS)
         for (int row = 0; row < p->m; row += DOT_ROWS) {
             const int rows = mlp_min(DOT_ROWS, p->m - row), columns = mlp_min(DOT_COLUMNS, p->n - column);
-            const mlp_matrix sums = {scratch, whole_vectors(columns) + LANES}; /* see store_totals */
-            const mlp_block block = {sums, row, column, rows, columns, 1, 0};
+            const mlp_block block = block_of_dots(scratch, row, column, rows, columns);
             for (int j = 0, width; j < columns; j += width) {
                 const int left = columns - j; /* to be cut into tiles of nearly equal width */
-                width = rows == 1 ? 8 : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS));
-                switch (width) {
-                case 1: dot_tiles(8, 1, &block, p, j); break;
-                case 2: dot_tiles(2 * DOT_HEIGHT, 2, &block, p, j); break;
-                case 3: dot_tiles(2 * DOT_HEIGHT, 3, &block, p, j); break;
-                case 4: dot_tiles(DOT_HEIGHT, 4, &block, p, j); break;
-                case 5: dot_tiles(DOT_HEIGHT, 5, &block, p, j); break;
-                case 6: dot_tiles(DOT_HEIGHT, 6, &block, p, j); break;
-                case 8: dot_tiles(1, 8, &block, p, j);
-                }
+                width = rows == 1 ? mlp_min(left, 8) : mlp_ceil_div(left, mlp_ceil_div(left, WIDEST_DOTS));
+                dots(&block, p, j, width);
             }
             apply_epilogue(e, &block);
         }
+}
+
+/* The same where each of those loops would run once. */
+static void narrow_gemm_by_dots(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    const mlp_block block = block_of_dots(scratch, 0, 0, p->m, p->n);
+    dots(&block, p, 0, p->n);
+    apply_epilogue(e, &block);
+}
+
+INLINE mlp_gemm_kernel *dots_kernel(const mlp_gemm *p) {
+    return p->m <= DOT_ROWS && p->n <= WIDEST_DOTS ? narrow_gemm_by_dots : gemm_by_dots;
 }
 
 INLINE void single_output_step(vec c[LANES], mlp_matrix a, int rows, const real *w, int p, int count) {

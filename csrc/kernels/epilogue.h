@@ -52,21 +52,6 @@ INLINE void simple_epilogue_block(const mlp_epilogue_kind kind, const mlp_epilog
     }
 }
 
-/* A worker's shard may have no columns, and must then write nothing. */
-INLINE bool is_one_vector(const mlp_block *b) {
-    return b->copies == 1 && b->columns > 0 && b->columns <= LANES;
-}
-
-/* The same for a block of one vector, whose rows would spend their time on entering the loops. */
-INLINE void simple_epilogue_column(const mlp_epilogue_kind kind, const mlp_epilogue *e, const mlp_block *b) {
-    const mlp_matrix out = window(e->out, b->row, b->column), values = b->values,
-                     extras = window(extras_of(kind, e), b->row, b->column);
-    const vec minus_rate = minus_rate_of(kind, e);
-    for (int i = 0, rows = b->rows, columns = b->columns; i < rows; i++)
-        simple_epilogue(kind, at(out, i, 0), at(extras, i, 0), minus_rate,
-                        vload_first(at(values, i, 0), columns));
-}
-
 INLINE void activate_block(const mlp_activation activation, const mlp_epilogue *epilogue, const mlp_block b) {
     const mlp_epilogue e = *epilogue;
     const real dropout = (real)e.op->dropout;
@@ -145,32 +130,63 @@ INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, co
     }
 }
 
-INLINE mlp_block with_copies(mlp_block block, const int copies) {
-    block.copies = copies;
-    return block;
+/* Narrow or short blocks would spend their time on entering loops, so the compiler is told of them. */
+INLINE bool is_column(const mlp_block *b) { return b->copies == 1 && b->columns > 0 && b->columns <= LANES; }
+
+INLINE mlp_block single(mlp_block b) { return b.copies = 1, b; }
+INLINE mlp_block as_row(mlp_block b) { return b.rows = 1, single(b); }
+
+INLINE mlp_block as_column(const mlp_block *b) {
+    if (!is_column(b)) __builtin_unreachable();
+    return single(*b);
 }
 
-/* The switches stand outside the loops, so that each loop is compiled for one case. */
-NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *block) {
+/* A function for each kind, since entering one for them all would cost a small block more than its work. */
+#define DEFINE(kind)                                                                                         \
+    NOINLINE void block_##kind(const mlp_epilogue *e, const mlp_block *b) {                                  \
+        simple_epilogue_block(kind, e, *b, NULL, false);                                                     \
+    }                                                                                                        \
+    NOINLINE void column_##kind(const mlp_epilogue *e, const mlp_block *b) {                                 \
+        simple_epilogue_block(kind, e, as_column(b), NULL, false);                                           \
+    }
+SIMPLE_KINDS(DEFINE)
+#undef DEFINE
+
+NOINLINE void sgd_block(const mlp_epilogue *e, const mlp_block *b) {
+    update_block(MLP_SGD_STEP, e, *b, NULL);
+}
+
+NOINLINE void adam_block(const mlp_epilogue *e, const mlp_block *b) {
+    update_block(MLP_ADAM_STEP, e, single(*b), NULL);
+}
+
+NOINLINE void adam_row(const mlp_epilogue *e, const mlp_block *b) {
+    update_block(MLP_ADAM_STEP, e, as_row(*b), NULL);
+}
+
+NOINLINE void adam_block_of_copies(const mlp_epilogue *e, const mlp_block *b) {
+    update_block(MLP_ADAM_STEP, e, *b, NULL);
+}
+
+NOINLINE void activation_block(const mlp_epilogue *e, const mlp_block *b) {
+    switch (e->op->activation) {
+#define CASE(activation)                                                                                     \
+    case activation: activate_block(activation, e, *b); break;
+        MLP_ACTIVATIONS(CASE)
+#undef CASE
+    }
+}
+
+NOINLINE void apply_epilogue(const mlp_epilogue *e, const mlp_block *b) {
     switch (e->kind) {
 #define CASE(kind)                                                                                           \
-    case kind:                                                                                               \
-        is_one_vector(block) ? simple_epilogue_column(kind, e, block)                                        \
-                             : simple_epilogue_block(kind, e, *block, NULL, false);                          \
-        break;
+    case kind: is_column(b) ? column_##kind(e, b) : block_##kind(e, b); break;
         SIMPLE_KINDS(CASE)
 #undef CASE
-    case MLP_SGD_STEP: update_block(MLP_SGD_STEP, e, *block, NULL); break;
+    case MLP_SGD_STEP: sgd_block(e, b); break;
     case MLP_ADAM_STEP:
-        block->copies == 1 ? update_block(MLP_ADAM_STEP, e, with_copies(*block, 1), NULL)
-                           : update_block(MLP_ADAM_STEP, e, *block, NULL);
+        (b->copies != 1 ? adam_block_of_copies : b->rows == 1 ? adam_row : adam_block)(e, b);
         break;
-    case MLP_ACTIVATE:
-        switch (e->op->activation) {
-#define CASE(activation)                                                                                     \
-    case activation: activate_block(activation, e, *block); break;
-            MLP_ACTIVATIONS(CASE)
-#undef CASE
-        }
+    case MLP_ACTIVATE: activation_block(e, b);
     }
 }

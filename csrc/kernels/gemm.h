@@ -32,18 +32,17 @@ NOINLINE void blocked_gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scrat
     }
 }
 
-static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
-    if (is_shallow_update(e, p))
-        shallow_update(e, p);
-    else if (dots_pay(p))
-        gemm_by_dots(e, p, scratch);
-    else if (is_small(p))
-        small_gemm(e, p, scratch);
-    else
-        blocked_gemm(e, p, scratch);
+static mlp_gemm_kernel *gemm_for(const mlp_epilogue *e, const mlp_gemm *p) {
+    if (is_shallow_update(e, p)) return shallow_kernel(e, p);
+    if (dots_pay(p)) return dots_kernel(p);
+    return is_small(p) ? small_kernel(p) : blocked_gemm;
 }
 
-static void sum_rows(const mlp_epilogue *e, mlp_matrix b, int rows, int columns) {
+static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) { gemm_for(e, p)(e, p, scratch); }
+
+static void sum_rows(const mlp_epilogue *e, const mlp_block *block) {
+    const mlp_matrix b = block->values;
+    const int rows = block->rows, columns = block->columns;
     for (int j = 0; j < columns; j += LANES) {
         vec sums[4] = {0};
         int i = 0;

@@ -26,6 +26,7 @@ static double multiply_add_loop(int64_t iterations) {
 const mlp_kernels MLP_KERNELS = {
     .item = sizeof(real),
     .gemm = gemm,
+    .gemm_for = gemm_for,
     .skips_zeros = skipping_pays,
     .gemm_naive = gemm_naive,
     .single_output = single_output,

@@ -86,6 +86,7 @@ static inline __attribute__((always_inline)) void mlp_queue_span(mlp_prefetch_qu
 }
 
 static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefetch_queue *w, int lines) {
+#pragma GCC unroll 1
     for (; lines > 0; lines -= 2, w->begin += 2 * MLP_LINE) {
         if (w->begin >= w->end) {
             if (w->rows == w->rows_end) return;
@@ -192,17 +193,22 @@ typedef struct {
     int count;
 } mlp_sparse_gradient;
 
+typedef void mlp_block_kernel(const mlp_epilogue *, const mlp_block *);
+typedef void mlp_gemm_kernel(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+
 typedef struct {
     int item; /* bytes an element */
 
-    void (*gemm)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    mlp_gemm_kernel *gemm;
+    /* What gemm would call. It depends on the shapes and the epilogue's kind, not on the data. */
+    mlp_gemm_kernel *(*gemm_for)(const mlp_epilogue *, const mlp_gemm *);
     bool (*skips_zeros)(const mlp_gemm *); /* whether gemm would */
-    void (*gemm_naive)(const mlp_epilogue *, const mlp_gemm *, void *scratch);
+    mlp_gemm_kernel *gemm_naive;
     /* z = A w + bias for a layer of one output, as one padded row rather than a padded row each. */
     void (*single_output)(void *z, mlp_matrix a, int rows, int k, const void *weights, const void *bias);
-    void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);
-    /* Stores or adds the sums of the columns of b, as one row. */
-    void (*sum_rows)(const mlp_epilogue *, mlp_matrix b, int rows, int columns);
+    mlp_block_kernel *apply_epilogue;
+    /* Stores or adds the sums of a block's columns, as one row. */
+    mlp_block_kernel *sum_rows;
 
     /* Copies `columns` of the rows to the start of out, scaled and converted. Unless x's rows are
      * contiguous, out may be unpadded. */

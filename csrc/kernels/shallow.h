@@ -8,24 +8,36 @@ INLINE bool is_shallow_update(const mlp_epilogue *e, const mlp_gemm *p) {
     return updates && p->a_transposed && !p->b_transposed && p->k >= 1 && p->k <= MOST_FACTORS;
 }
 
-INLINE void update_at_depth(const mlp_epilogue *e, const mlp_gemm *p, const int k) {
-    const mlp_block rows_of_b = {{p->b.data, 0}, 0, 0, p->m, p->n, k, p->b.stride};
+/* B's padding lets a narrow result pass for a whole vector. */
+INLINE void shallow_update(const mlp_epilogue_kind kind, const int k, const bool is_narrow,
+                           const mlp_epilogue *e, const mlp_gemm *p) {
+    const mlp_block rows_of_b = {{p->b.data, 0}, 0, 0, p->m, is_narrow ? LANES : p->n, k, p->b.stride};
     const mlp_matrix a = p->a;
-    if (e->kind == MLP_ADAM_STEP)
-        update_block(MLP_ADAM_STEP, e, rows_of_b, &a);
-    else if (e->kind == MLP_SGD_STEP)
-        update_block(MLP_SGD_STEP, e, rows_of_b, &a);
-    else if (p->n < 8 * LANES) /* a short row costs less than a branch that is hard to predict */
-        simple_epilogue_block(MLP_DESCEND, e, rows_of_b, &a, false);
+    if (kind != MLP_DESCEND)
+        update_block(kind, e, rows_of_b, &a);
+    else if (rows_of_b.columns < 8 * LANES) /* a short row costs less than a branch that is hard to predict */
+        simple_epilogue_block(kind, e, rows_of_b, &a, false);
     else
-        simple_epilogue_block(MLP_DESCEND, e, rows_of_b, &a, true);
+        simple_epilogue_block(kind, e, rows_of_b, &a, true);
 }
 
-NOINLINE void shallow_update(const mlp_epilogue *e, const mlp_gemm *p) {
-    switch (p->k) {
-    case 1: update_at_depth(e, p, 1); break;
-    case 2: update_at_depth(e, p, 2); break;
-    case 3: update_at_depth(e, p, 3); break;
-    default: update_at_depth(e, p, 4);
+#define WIDE_AND_NARROW(EACH, kind, k) EACH(kind, k, 0) EACH(kind, k, 1)
+#define RULES(EACH, k)                                                                                       \
+    WIDE_AND_NARROW(EACH, MLP_DESCEND, k)                                                                    \
+    WIDE_AND_NARROW(EACH, MLP_SGD_STEP, k) WIDE_AND_NARROW(EACH, MLP_ADAM_STEP, k)
+#define SHALLOW_CASES(EACH) RULES(EACH, 1) RULES(EACH, 2) RULES(EACH, 3) RULES(EACH, 4)
+#define DEFINE(kind, k, is_narrow)                                                                           \
+    static void shallow_##kind##_##k##_##is_narrow(const mlp_epilogue *e, const mlp_gemm *p,                 \
+                                                   void *scratch) {                                          \
+        (void)scratch;                                                                                       \
+        shallow_update(kind, k, is_narrow, e, p);                                                            \
     }
+SHALLOW_CASES(DEFINE)
+#undef DEFINE
+
+INLINE mlp_gemm_kernel *shallow_kernel(const mlp_epilogue *e, const mlp_gemm *p) {
+#define ENTRY(kind, k, is_narrow) [kind][k - 1][is_narrow] = shallow_##kind##_##k##_##is_narrow,
+    static mlp_gemm_kernel *const kernels[][MOST_FACTORS][2] = {SHALLOW_CASES(ENTRY)};
+#undef ENTRY
+    return kernels[e->kind][p->k - 1][p->n <= LANES];
 }

@@ -1,12 +1,13 @@
 /* A GEMM so small that choosing its tiles and walking its blocks would cost more than its products. It takes
  * dense tiles of one vector, compiled for a single block. */
 #pragma once
-#include "dense_tiles.h"
 #include "epilogue.h"
+#include "tiles.h"
 #include "transposing.h"
 
 /* Measured against the blocked GEMM, which has less to decide for a single row. */
 enum { SMALL_WORK = 1400, SMALL_ROW_WORK = 300 };
+enum { SMALL_HEIGHT = 4 };
 
 /* A tile's beginning and end cost about as much as eight steps, and a step's load of B as two rows. */
 INLINE bool is_small(const mlp_gemm *p) {
@@ -14,33 +15,69 @@ INLINE bool is_small(const mlp_gemm *p) {
     return work <= (p->m == 1 ? SMALL_ROW_WORK : SMALL_WORK);
 }
 
-/* Takes tiles of that height from row i on, and returns the first row left over. */
-INLINE int small_tiles(const int height, const mlp_epilogue *e, const mlp_gemm *p, mlp_matrix b,
-                       mlp_matrix sums, int i) {
-    const int end = p->m - (p->m - i) % height, columns = p->n;
-    if (i == end) return i;
+/* Takes tiles of that size from (i, j) to the right, and returns the first column left over. */
+INLINE int small_tiles(const int rows, const int vectors, panel *s, mlp_matrix b, mlp_matrix sums, int i,
+                       int j) {
+    for (const int end = s->columns - (vectors - 1) * LANES; j < end; j += vectors * LANES) {
+        wvec c[MOST_SUMS];
+        begin_tile(c, rows, vectors, s, i);
+        const real *a = s->a + i * s->a_row, *words = at(b, 0, j);
+        for (int left = s->depth; left > 0; left--, a += s->a_step, words += b.stride)
+            multiply_step(c, rows, vectors, false, a, s->a_row, words);
+        s->column = j, s->waiting = window(sums, 0, j);
+        end_tile(c, rows, vectors, s, i);
+    }
+    return j;
+}
+
+/* Rows [i, i + rows) of the result. Fewer rows take wider tiles. */
+INLINE void small_rows(const int rows, const mlp_epilogue *e, const mlp_gemm *p, mlp_matrix sums, int i) {
     panel s = {.epilogue = e,
                .apply_epilogue = apply_epilogue,
                .carried = sums.data,
+               .columns = p->n,
                .depth = p->k,
                .first = true,
-               .last = true,
-               .prefetch = &(mlp_prefetch_queue){0}};
+               .last = true};
     set_a(&s, p, 0);
-    for (; s.column < columns; s.column += LANES) {
-        s.b = window(b, 0, s.column), s.waiting = window(sums, 0, s.column);
-        dense_tiles(height, 1, false, &s, i, end);
-    }
-    return end;
+    const int j = rows <= 2 ? small_tiles(rows, 4 / rows, &s, p->b, sums, i, 0) : 0;
+    small_tiles(rows, 1, &s, p->b, sums, i, j);
 }
 
-NOINLINE void small_gemm(const mlp_epilogue *e, const mlp_gemm *p, real *scratch) {
+/* `over` is what the rows leave beyond whole tiles, if there are any of those. */
+INLINE void small_gemm(const bool has_whole_tiles, const int over, const mlp_epilogue *e, const mlp_gemm *p,
+                       real *scratch) {
     mlp_prefetch_queued(p->prefetch, MOST_PREFETCHES);
     const mlp_matrix sums = {scratch, whole_vectors(p->n)};
-    const mlp_matrix b = p->b_transposed ? window(sums, p->m, 0) : p->b;
-    if (p->b_transposed) pack_transposed(b.data, b.stride, p->b, p->k, p->n);
-    int i = small_tiles(4, e, p, b, sums, 0);
-    i = small_tiles(2, e, p, b, sums, i);
-    small_tiles(1, e, p, b, sums, i);
+    int i = 0;
+    for (; has_whole_tiles && i + SMALL_HEIGHT <= p->m; i += SMALL_HEIGHT)
+        small_rows(SMALL_HEIGHT, e, p, sums, i);
+    if (over) small_rows(over, e, p, sums, i);
     if (waits_for_panels(e)) apply_epilogue(e, &(mlp_block){sums, 0, 0, p->m, p->n, 1, 0});
+}
+
+#define HEIGHTS(EACH) EACH(0, 1) EACH(0, 2) EACH(0, 3) EACH(1, 0) EACH(1, 1) EACH(1, 2) EACH(1, 3)
+#define DEFINE(whole, over)                                                                                  \
+    static void small_gemm_##whole##_##over(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {       \
+        small_gemm(whole, over, e, p, scratch);                                                              \
+    }
+HEIGHTS(DEFINE)
+#undef DEFINE
+
+INLINE mlp_gemm_kernel *by_height(int rows) {
+#define ENTRY(whole, over) [whole][over] = small_gemm_##whole##_##over,
+    static mlp_gemm_kernel *const kernels[2][SMALL_HEIGHT] = {HEIGHTS(ENTRY)};
+#undef ENTRY
+    return kernels[rows >= SMALL_HEIGHT][rows % SMALL_HEIGHT];
+}
+
+static void small_gemm_of_transposed(const mlp_epilogue *e, const mlp_gemm *given, void *scratch) {
+    mlp_gemm p = *given;
+    p.b = (mlp_matrix){scratch, whole_vectors(p.n)}, p.b_transposed = false;
+    pack_transposed(p.b.data, p.b.stride, given->b, p.k, p.n);
+    by_height(p.m)(e, &p, at(p.b, whole_vectors(p.k), 0));
+}
+
+INLINE mlp_gemm_kernel *small_kernel(const mlp_gemm *p) {
+    return p->b_transposed ? small_gemm_of_transposed : by_height(p->m);
 }

@@ -31,7 +31,7 @@ typedef struct {
 /* Some rows of A against a block of B. A block that rows share is small enough to stay in the cache. */
 typedef struct {
     const mlp_epilogue *epilogue;
-    void (*apply_epilogue)(const mlp_epilogue *, const mlp_block *);
+    mlp_block_kernel *apply_epilogue;
     int row, rows, column, columns; /* where the result belongs */
     mlp_range band;                 /* the columns of this walk along the panels */
     bool goes_across;               /* to the next panel after each block, rather than down B */

@@ -16,6 +16,7 @@ NORMAL_SPREAD = 1.28  # of a standard normal column
 MANY_ZEROS = 0.25  # of the rows; such a column is not shifted
 FEW_VALUES, FEW_ROWS, GREY_LEVEL = 64, 0.1, 1 / 256  # a pixel with so little ink may have only faint ink
 OUTGROWN, EVIDENCE = 8.0, 10  # a later scaled spread, and the fewest values in a row that it must rest on
+MARKER = 1e30
 EXTREME = 16.0  # a scaled value; a row with a larger one weighs less
 
 
@@ -65,11 +66,14 @@ def _judge(
     """Which columns are of order one once scaled so, and which may yet prove to be, after so few values."""
     centre, spread, peak = abs(s.centre - offset) * scale, s.spread * scale, s.peak * scale
     is_even = (spread >= SMALL) & (spread <= LARGE) & (centre <= FAR_CENTRE * spread)
-    # A pixel near the edge is mostly blank, and mostly faint when it is not.
-    is_even |= is_pixel & (np.where((s.share <= 0.5) | (values < FEW_VALUES), peak, spread) >= SMALL / 2)
-    is_harmless_constant = (peak == 0) & ((centre == 0) | ((centre >= SMALL) & (centre <= LARGE)))
-    is_faint_pixel = is_pixel & (np.where(peak == 0, centre, peak) > GREY_LEVEL)
-    return is_even, is_harmless_constant | (is_faint_pixel & ((values < FEW_VALUES) | (s.share < FEW_ROWS)))
+    is_unproven = (peak == 0) & (
+        (centre == 0) | ((centre >= SMALL) & (centre <= LARGE))
+    )  # a harmless constant
+    if is_pixel:  # one near the edge is mostly blank, and mostly faint when it is not
+        is_even |= np.where((s.share <= 0.5) | (values < FEW_VALUES), peak, spread) >= SMALL / 2
+        has_ink = np.where(peak == 0, centre, peak) > GREY_LEVEL
+        is_unproven |= has_ink & ((values < FEW_VALUES) | (s.share < FEW_ROWS))
+    return is_even, is_unproven
 
 
 def _drift(s: Spreads, values: Array, settled: Array) -> Drift:
@@ -89,7 +93,9 @@ def _centres(x: Inputs, summary: Summary) -> Array:
 
 def _refuse_markers(x: Inputs, summary: Summary) -> None:
     """A value such as 3e38 marks a missing one, and would overflow or flatten the rest of its column."""
-    for column in np.flatnonzero(np.maximum(-summary.low, summary.high) >= 1e30).tolist():
+    if max(-summary.least, summary.largest) < MARKER:
+        return
+    for column in np.flatnonzero(np.maximum(-summary.low, summary.high) >= MARKER).tolist():
         sizes = abs(values := x.column(column))
         if np.quantile(sizes[sizes > 0], 0.25, method="lower") < sizes.max() * 1e-20:
             row = int(sizes.argmax())
@@ -105,19 +111,22 @@ def first_scaling(
 ) -> tuple[Scaling | None, Drift]:
     count = len(x if rows is None else rows)
     _refuse_markers(x, summary)
-    width, largest, centres = len(summary.low), summary.high.max(), _centres(x, summary)
+    width, least, largest = len(summary.low), summary.least, summary.largest
 
     def measure(columns: Array) -> tuple[Spreads, Array]:
-        s = Spreads.of(x, rows, summary, columns, centres[columns])
+        s = Spreads.of(x, rows, summary, columns, _centres(x, summary)[columns])
         return s, s.share * count * (s.peak > 0)
 
     # Spreads take sorting, so z-scores and mostly blank pixels go without while the data may stay as it is.
-    is_pixel = _are_pixels(summary, 0, 1)
-    variances = np.array([summary.variance, summary.variance / summary.filled])  # zeros may stand for gaps
-    is_plain = (abs(summary.mean) < 0.2) & (abs(variances - 1) < 0.3).any(axis=0)
-    is_plain |= is_pixel & (summary.filled <= 0.5) & (summary.high >= SMALL / 2)
-    may_stay = not forced and not 0 < max(largest, -summary.low.min()) < SMALL
-    some, drift = np.flatnonzero(~(is_plain & may_stay)), Drift(*np.zeros((2, width)))
+    is_pixel = least >= 0 and _are_pixels(summary, 0, 1)
+    # Zeros may stand for gaps.
+    is_plain = (abs(summary.variance - 1) < 0.3) | (abs(summary.variance / summary.filled - 1) < 0.3)
+    is_plain &= abs(summary.mean) < 0.2
+    if is_pixel:
+        is_plain |= (summary.filled <= 0.5) & (summary.high >= SMALL / 2)
+    may_stay = not forced and not 0 < max(largest, -least) < SMALL
+    some = (~is_plain).nonzero()[0] if may_stay else np.arange(width)
+    drift = Drift(np.zeros(width), np.zeros(width))
     if len(some) == 0:
         return None, drift
     s, values = measure(some)
@@ -128,7 +137,7 @@ def first_scaling(
         return None, drift
     if len(some) < width:
         s, values = measure(np.arange(width))
-    if summary.low.min() == 0 < largest:  # it runs from zero, as bytes of pixels do
+    if least == 0 < largest:  # it runs from zero, as bytes of pixels do
         settled, unproven = _judge(s, values, 0, 1 / largest, True)
         if (settled | unproven).all():
             return Scaling(np.zeros(width), np.full(width, 1 / largest)), _drift(s, values, settled)
@@ -180,9 +189,12 @@ def later_scaling(
 
 def column_peaks(summary: Summary, scaling: Scaling | None) -> Array:
     """Each column's largest scaled magnitude."""
-    offset, scale = (scaling.offset, scaling.scale) if scaling else (0, 1)
+    if not scaling:
+        return np.asarray(np.maximum(-summary.low, summary.high))
     with np.errstate(all="ignore"):
-        return np.asarray(np.maximum(offset - summary.low, summary.high - offset) * scale)
+        return np.asarray(
+            np.maximum(scaling.offset - summary.low, summary.high - scaling.offset) * scaling.scale
+        )
 
 
 def row_peaks(x: Inputs, engine: Network, scaling: Scaling | None) -> Array:

@@ -29,17 +29,19 @@ class Summary:
     variance: Array
     filled: Array  # the share of rows that are not zero
 
+    def __post_init__(self) -> None:
+        self.least, self.largest = float(self.low.min()), float(self.high.max())  # of all the columns
+
     @classmethod
     def of(cls, x: Inputs, rows: Array | None, engine: Network) -> Summary:
-        with np.errstate(all="ignore"):
-            low, high, mean, variance, nonzeros = (
-                _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
-            )
+        found = _sparse(x, rows) if x.is_sparse else engine.column_statistics(x.matrix, rows)
+        low, high, mean, variance, nonzeros = found
         if not np.isfinite(mean).all():
             x.require_finite()
         return cls(low, high, mean, variance, nonzeros / len(x if rows is None else rows))
 
 
+@np.errstate(all="ignore")
 def _sparse(x: Inputs, rows: Array | None) -> Array:
     """Some rows at a time, so that the matrix is never copied whole."""
     matrix = x.values
@@ -95,8 +97,13 @@ class Spreads:
     def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> Spreads:
         """For some of the columns. A `centre` of NaN stands for the median."""
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
-        sample, (spread, reach), centre = _sample(x, rows), np.zeros((2, len(columns))), centre.copy()
-        common = np.flatnonzero((share > RARE) | (centre != 0))
+        sample, spread, reach, centre = (
+            _sample(x, rows),
+            np.zeros(len(columns)),
+            np.zeros(len(columns)),
+            centre.copy(),
+        )
+        common = ((share > RARE) | (centre != 0)).nonzero()[0]
         tail = min(max(FEWEST_COMMON, int(RARE * len(sample))), len(sample))
         step, last = max(1, BLOCK_VALUES // len(sample)), len(sample) - 1
         for part in (common[first : first + step] for first in range(0, len(common), step)):

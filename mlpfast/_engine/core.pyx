@@ -185,6 +185,10 @@ cdef class Network:
             biases.append(buffer[op.biases:op.biases + op.outputs])
         return weights, biases
 
+    def stored_layer(self, int layer):
+        cdef mlp_op op = self.c.ops[[i for i in range(self.c.n_ops) if self.c.ops[i].kind == MLP_DENSE][layer]]
+        return self.parameters[op.weights:op.biases], self.parameters[op.biases:op.biases + op.outputs]
+
     def freeze(self, list narrow):
         self.frozen = True
         self.parameters.flags.writeable = self.parameters.base.flags.writeable = False

@@ -63,6 +63,9 @@ class Network:
     def views(self, buffer: Array, kind: str = "dense") -> tuple[list[Array], list[Array]]:
         """The (outputs, inputs) weights and the biases in such a buffer, or the norms' gains and biases."""
 
+    def stored_layer(self, layer: int) -> tuple[Array, Array]:
+        """A dense layer's weights as they lie in `parameters`, padding and all, and its biases."""
+
     def freeze(self, narrow: list[Any]) -> None:
         """Refuse all changes from now on. `narrow` has each dense op's `NarrowWeights`, or None."""
 

@@ -13,7 +13,7 @@ from .. import _checks, _data
 from .._checks import Array, mismatch
 from .._data import Dataset
 from .._model import Model, Snapshot, despite_ctrl_c
-from .._settings import Adam, Loss, Optimizer, Schedule, Step, check_optimizer, rate_multipliers
+from .._settings import Adam, Loss, Optimizer, Schedule, Step, check_optimizer, scheduled_rates
 from .objective import Objective, evaluate
 from .recipe import Recipe, default_optimizer
 from .rescaling import rescale
@@ -104,7 +104,7 @@ def _train(
     )
 
     def rates(first: int, count: int) -> Array:
-        return rate * rate_multipliers(config.schedule, first, count, per_epoch, epochs * per_epoch)
+        return scheduled_rates(rate, config.schedule, first, count, per_epoch, epochs * per_epoch)
 
     def after_epoch(loss: float) -> float:
         figures = {"loss": loss}
