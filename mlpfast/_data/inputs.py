@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 import reprlib
 from dataclasses import dataclass
 from typing import Any
@@ -92,8 +93,9 @@ class Inputs:
 
 
 def as_array(name: str, values: Any) -> Array:
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        place = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
+    masks = sys.modules.get("numpy.ma")  # importing it would take longer than a small fit
+    if masks and isinstance(values, masks.MaskedArray) and masks.is_masked(values):
+        place = np.argwhere(masks.getmaskarray(values))[0].tolist()
         raise ValueError(f"{name} has a masked value at {place}; fill in or drop missing values")
     try:
         return np.asarray(values)

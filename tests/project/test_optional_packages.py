@@ -38,3 +38,19 @@ def test_an_old_scikit_learn_is_refused_at_import(package, version, refused, mon
             importlib.reload(module)
     else:
         assert importlib.reload(module) is module
+
+
+def test_a_first_fit_and_prediction_import_nothing():
+    code = """
+import sys, mlpfast
+nets = mlpfast.MLP([2, 3]), mlpfast.MLP([2, 1], output="identity")
+before = set(sys.modules)
+for net in nets:
+    net.fit([[1, 2], [3, 40], [5, 6]], [0, 1, 2], epochs=1)
+    net.predict([[1, 2]])
+print(sorted(set(sys.modules) - before))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert run.stdout.strip() == "[]", run.stderr
