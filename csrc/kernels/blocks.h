@@ -125,7 +125,7 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
         waiting->column = s->column, waiting->columns = 0;
     }
     if (!left) return false;
-    const int width = p->packed ? w->widest - (p->first_packed + s->column) / LANES % w->widest
+    const int width = p->packed ? w->widest - place_in_panel(p, s->column) / LANES % w->widest
                                 : panel_width(left, w->widest);
     s->columns = mlp_min(width * LANES, s->band.end - s->column);
     s->waiting = window(waiting->values, 0, waiting->columns);
@@ -149,10 +149,18 @@ INLINE tile_kind sparse_kind(const panel *s) {
     return pairing_pays(s) ? PAIRED_TILES : s->next_depth ? PREFETCHING_SPARSE_TILES : SPARSE_TILES;
 }
 
+INLINE bool is_one_tile_across(const panel *s) {
+    return DENSE_TILES_GO_ACROSS && s->goes_across && s->rows <= ONE_TILE_ROWS;
+}
+
+INLINE tile_kind dense_kind(const panel *s) {
+    return is_one_tile_across(s) && !s->last && s->more_panels ? CARRYING_TILES : DENSE_TILES;
+}
+
 /* In vectors. */
 INLINE int widest_panel(const panel *s, bool sparse) {
     if (sparse) return SPARSE_VECTORS;
-    return s->goes_across && s->rows <= ONE_TILE_ROWS ? one_tile_vectors(s->rows) : DENSE_VECTORS;
+    return is_one_tile_across(s) ? one_tile_vectors(s->rows) : DENSE_VECTORS;
 }
 
 /* Takes each panel of s->band through the blocks of some of A's words. */
@@ -174,7 +182,7 @@ INLINE void multiply_band(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, ml
             begin_block(s, p, chunk, from, depth, scratch);
             s->nonzero = nonzero_room(scratch) + from / 64 * MLP_CHUNK_ROWS;
             s->more_panels = joins_panels && s->b.data != scratch ? whole_panels_after(s, walk.widest) : 0;
-            multiply_panel(s, deep ? DEEP_TILE : skips ? sparse_kind(s) : DENSE_TILES);
+            multiply_panel(s, deep ? DEEP_TILE : skips ? sparse_kind(s) : dense_kind(s));
         }
     }
 }

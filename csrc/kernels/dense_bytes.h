@@ -151,9 +151,6 @@ NOINLINE const char *byte_panel(const panel *given, byte_source source) {
     return source.next;
 }
 
-/* A worker's first column may lie within a packed panel. */
-INLINE int place_in_panel(const panel *s, const mlp_gemm *p) { return (p->first_packed + s->column) % PANEL; }
-
 /* Adds the small words' products to the carried sums of a panel, and ends its tiles. */
 INLINE void multiply_small_words(const panel *s, const split_rows *a, const mlp_gemm *p, int k,
                                  const char *next, real *room) {
@@ -165,7 +162,7 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, const mlp_
     for (int j = 0; j < s->columns; j += BYTE_COLUMNS) {
         part.column = s->column + j;
         part.columns = mlp_min(BYTE_COLUMNS, s->columns - j);
-        part.carried = s->carried + place_in_panel(s, p) + j;
+        part.carried = s->carried + place_in_panel(p, s->column) + j;
         part.waiting = window(s->waiting, 0, j);
         for (int from = 0; from < k; from += 2 * BYTE_DEPTH) {
             const int half_words = mlp_min(2 * BYTE_DEPTH, k - from);
@@ -192,7 +189,7 @@ NOINLINE bool multiply_dense_bytes(panel *s, const mlp_gemm *p, const mlp_gemm *
     panel_walk walk = begin_panels(s, p, SPARSE_VECTORS, scratch);
     while (next_panel(s, &walk, p)) {
         const int end = s->column + s->columns;
-        multiply_large_words(s, &a, packed_panel(p, s->column - place_in_panel(s, p)));
+        multiply_large_words(s, &a, packed_panel(p, s->column - place_in_panel(p, s->column)));
         multiply_small_words(s, &a, p, chunk->k, packed_panel(p, end < p->n ? end : 0).data, scratch);
     }
     return true;

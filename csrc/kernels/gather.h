@@ -55,17 +55,17 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool c
     }
 }
 
-enum { SHORT_ROW = 128 }; /* bytes */
+enum { SHORT_ROW = 256 }; /* bytes */
 
-/* Down the rows for each vector. That loop is so short that many rows are on their way without a prefetch. */
+/* This loop is so short that many rows are on their way without a prefetch. */
 INLINE void copy_short_rows(mlp_matrix out, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
-    const ptrdiff_t stride = x->row_stride;
-    for (int j = columns.begin; j < columns.end; j += LANES) {
-        const char *const data = x->data + j * sizeof(real);
-        const int count = mlp_min(LANES, columns.end - j);
-        for (int i = 0; i < rows.count; i++)
-            vstore(at(out, i, j - columns.begin),
-                   vload_first((const real *)(data + mlp_row(rows, i) * stride), count));
+    const char *const data = x->data + columns.begin * sizeof(real);
+    const ptrdiff_t stride = x->row_stride, last = (mlp_length(columns) - 1) / LANES * LANES;
+    for (int i = 0; i < rows.count; i++) {
+        const real *const in = (const real *)(data + mlp_row(rows, i) * stride);
+        real *const row = at(out, i, 0);
+        for (ptrdiff_t j = 0; j < last; j += LANES) vstore(row + j, vload_once(in + j));
+        vstore(row + last, vload_first(in + last, mlp_length(columns) - (int)last));
     }
 }
 
@@ -77,7 +77,7 @@ INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_ty
         convert_runs(out, x, false, type, item, scaling, rows, columns);
     else if (type != BY_TYPE(MLP_F32, MLP_F64) || !mlp_is_aligned(x)) /* compiled without the scaling */
         convert_runs(out, x, false, type, item, (mlp_scaling){0}, rows, columns);
-    else if (mlp_length(columns) <= SHORT_ROW / item)
+    else if (mlp_length(columns) > 0 && mlp_length(columns) <= SHORT_ROW / item)
         copy_short_rows(out, x, rows, columns);
     else
         convert_runs(out, x, true, type, item, scaling, rows, columns);

@@ -19,7 +19,8 @@ INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
 /* Dot products spare transposing B, but each ends in a sum across lanes. */
 static bool dots_pay(const mlp_gemm *p) {
     const bool few_rows = p->m <= 4 || (p->m <= 12 && p->k >= 128);
-    return p->b_transposed && (p->n <= 12 || few_rows) && p->k >= 4 * mlp_min(p->n, p->m <= 4 ? 4 : 12);
+    const bool is_deep = p->k >= 4 * mlp_min(p->n, p->m <= 4 ? 4 : 12);
+    return p->b_transposed && (p->m == 1 || ((p->n <= 12 || few_rows) && is_deep));
 }
 
 NOINLINE void blocked_gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
@@ -50,6 +51,7 @@ static void sum_rows(const mlp_epilogue *e, const mlp_block *block) {
             UNROLL
             for (int r = 0; r < 4; r++) sums[r] += vload(at(b, i + r, j));
         }
+#pragma GCC unroll 1
         for (; i < rows; i++) sums[0] += vload(at(b, i, j));
         real *out = at(e->out, 0, j);
         const vec total = (sums[0] + sums[1]) + (sums[2] + sums[3]);

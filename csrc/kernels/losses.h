@@ -164,7 +164,8 @@ static double loss(mlp_matrix dz, void *losses, mlp_matrix z, mlp_matrix targets
                           .factor_step = factors != NULL,
                           .columns = columns,
                           .cap = cap};
-    if (columns == 1 && rows > 2 && objective->loss != MLP_CROSS_ENTROPY)
+    const int few_rows = objective->loss == MLP_SQUARED ? 6 : 2; /* for which packing does not pay */
+    if (columns == 1 && rows > few_rows && objective->loss != MLP_CROSS_ENTROPY)
         return single_output_loss(objective->loss, &job, rows);
     switch (objective->loss) {
     case MLP_CROSS_ENTROPY:

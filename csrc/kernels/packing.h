@@ -29,8 +29,7 @@ static void pack(void *zeros, const void *values, int inputs, int outputs) {
 
 /* B's words from one of its columns to the end of that panel. */
 INLINE mlp_matrix packed_panel(const mlp_gemm *p, int column) {
-    column += p->first_packed;
-    const ptrdiff_t rows_before = (ptrdiff_t)(column / PANEL) * mlp_ceil_div(p->k, GROUP);
-    return (mlp_matrix){
-        (real *)p->packed->words + rows_before * PACKED_ROW + column % PANEL / (1 + HALF_WORDS), PACKED_ROW};
+    const ptrdiff_t rows_before = (ptrdiff_t)((p->first_packed + column) / PANEL) * mlp_ceil_div(p->k, GROUP);
+    real *const panel_start = (real *)p->packed->words + rows_before * PACKED_ROW;
+    return (mlp_matrix){panel_start + place_in_panel(p, column) / (1 + HALF_WORDS), PACKED_ROW};
 }

@@ -9,7 +9,7 @@ typedef enum {
     PREFETCHING_SPARSE_TILES,
     PAIRED_TILES,
     DEEP_TILE,
-    TILE_KINDS
+    CARRYING_TILES, /* their rows set their width */
 } tile_kind;
 
 /* Moves on to the next of a call's panels. Returns false after the last. */
@@ -94,9 +94,7 @@ INLINE void multiply_panel(panel *s, tile_kind kind) {
 #define KINDS(vectors)                                                                                       \
     {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, paired_panel_##vectors,     \
      deep_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(panel *) = {WIDTHS(KINDS)};
+    static void (*const by_width[SPARSE_VECTORS][CARRYING_TILES])(panel *) = {WIDTHS(KINDS)};
 #undef KINDS
-    const bool only_carries = DENSE_TILES_GO_ACROSS && kind == DENSE_TILES && s->goes_across && !s->last &&
-                              s->more_panels && s->rows <= ONE_TILE_ROWS;
-    only_carries ? carry_panels(s) : by_width[(s->columns - 1) / LANES][kind](s);
+    kind == CARRYING_TILES ? carry_panels(s) : by_width[(s->columns - 1) / LANES][kind](s);
 }

@@ -5,14 +5,14 @@
 #include "tiles.h"
 #include "transposing.h"
 
-/* Measured against the blocked GEMM, which has less to decide for a single row. */
-enum { SMALL_WORK = 1400, SMALL_ROW_WORK = 300 };
 enum { SMALL_HEIGHT = 4 };
 
-/* A tile's beginning and end cost about as much as eight steps, and a step's load of B as two rows. */
+/* A tile's beginning and end cost about as much as eight steps, and a step's load of B as two rows. The
+ * limits are measured against the blocked GEMM. For a single row it has less to decide, unless that row is a
+ * stored column, whose zeros are slow to find. */
 INLINE bool is_small(const mlp_gemm *p) {
     const double work = (p->m + 2.) * mlp_ceil_div(p->n, LANES) * (p->k + 8.);
-    return work <= (p->m == 1 ? SMALL_ROW_WORK : SMALL_WORK);
+    return work <= (p->m > 1 ? 1400 : p->a_transposed ? 10000 : 300);
 }
 
 /* Takes tiles of that size from (i, j) to the right, and returns the first column left over. */
@@ -40,7 +40,8 @@ INLINE void small_rows(const int rows, const mlp_epilogue *e, const mlp_gemm *p,
                .first = true,
                .last = true};
     set_a(&s, p, 0);
-    const int j = rows <= 2 ? small_tiles(rows, 4 / rows, &s, p->b, sums, i, 0) : 0;
+    int j = rows == 1 ? small_tiles(rows, 4, &s, p->b, sums, i, 0) : 0;
+    if (rows <= 2) j = small_tiles(rows, 2, &s, p->b, sums, i, j);
     small_tiles(rows, 1, &s, p->b, sums, i, j);
 }
 

@@ -51,6 +51,9 @@ typedef struct {
     mlp_prefetch_queue *prefetch;
 } panel;
 
+/* Of a column, among its panel of packed weights. A worker's first column may lie within one. */
+INLINE int place_in_panel(const mlp_gemm *p, int column) { return (p->first_packed + column) % PANEL; }
+
 /* Points s to word `from` of the first row of p's A. */
 INLINE void set_a(panel *s, const mlp_gemm *p, int from) {
     s->a_row = p->a_transposed ? 1 : p->a.stride;
