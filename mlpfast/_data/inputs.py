@@ -2,8 +2,8 @@
 
 import math
 import mmap
-import sys
 import reprlib
+import sys
 from dataclasses import dataclass
 from typing import Any
 
