@@ -17,6 +17,21 @@ export OPENBLAS_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 
 # Python finds this build first, since it lies in the working directory.
 build() { MLPFAST_CFLAGS="$*" python setup.py -q build_ext --build-lib . --build-temp objects; }
+# Instrumenting takes most of a build's time, so kernels that this CPU cannot run go without. So do those of the header $1.
+build_sanitized() {
+    local idle=$1
+    grep -qw avx512f /proc/cpuinfo || idle+=" -mavx512f"
+    grep -qw avx_vnni /proc/cpuinfo || idle+=" -mavxvnni"
+    cat >compiler <<END
+#!/bin/sh
+for mark in $idle; do
+    case "\$*" in *"\$mark"*) exec gcc "\$@" -O0 -g0 -fno-sanitize=all ;; esac
+done
+exec gcc "\$@"
+END
+    chmod +x compiler
+    CC=$PWD/compiler LDSHARED="gcc -shared" build "${@:2}"
+}
 # A sanitizer's report must get past pytest's capture.
 run() { LD_PRELOAD=${runtime:-} "$(python -c 'import sys; print(sys.executable)')" -m pytest -q --capture=sys "$@"; }
 
@@ -38,13 +53,13 @@ fi
 
 case $check in
 address)
-    build $level -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+    build_sanitized "${quick:+portable.h}" $level -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
     # Python leaves memory allocated at exit.
     ASAN_OPTIONS=detect_leaks=0 runtime="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
         run "${engine_tests[@]}"
     ;;
 thread)
-    build -Og -g1 -fsanitize=thread -Wno-tsan
+    build_sanitized portable.h -Og -g1 -fsanitize=thread -Wno-tsan
     TSAN_OPTIONS=halt_on_error=1 runtime=$(gcc -print-file-name=libtsan.so) \
         run tests/_engine/test_pool.py ${quick:+-k "not 16"}
     ;;
