@@ -1,5 +1,5 @@
 /* A GEMM so small that choosing its tiles and walking its blocks would cost more than its products. It takes
- * dense tiles of one vector, compiled for a single block. */
+ * narrow dense tiles, compiled for a single block and for each count of rows. */
 #pragma once
 #include "epilogue.h"
 #include "tiles.h"
