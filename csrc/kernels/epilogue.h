@@ -130,7 +130,8 @@ INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, co
     }
 }
 
-/* Narrow or short blocks would spend their time on entering loops, so the compiler is told of them. */
+/* Narrow or short blocks would spend their time on entering loops, so the compiler is told of them. A
+ * worker's shard may have no columns, and must then write nothing. */
 INLINE bool is_column(const mlp_block *b) { return b->copies == 1 && b->columns > 0 && b->columns <= LANES; }
 
 INLINE mlp_block single(mlp_block b) { return b.copies = 1, b; }

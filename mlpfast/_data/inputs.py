@@ -93,9 +93,9 @@ class Inputs:
 
 
 def as_array(name: str, values: Any) -> Array:
-    masks = sys.modules.get("numpy.ma")  # importing it would take longer than a small fit
-    if masks and isinstance(values, masks.MaskedArray) and masks.is_masked(values):
-        place = np.argwhere(masks.getmaskarray(values))[0].tolist()
+    # Importing numpy.ma would take longer than a small fit.
+    if "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        place = np.argwhere(np.ma.getmaskarray(values))[0].tolist()
         raise ValueError(f"{name} has a masked value at {place}; fill in or drop missing values")
     try:
         return np.asarray(values)

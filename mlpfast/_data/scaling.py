@@ -16,7 +16,7 @@ NORMAL_SPREAD = 1.28  # of a standard normal column
 MANY_ZEROS = 0.25  # of the rows; such a column is not shifted
 FEW_VALUES, FEW_ROWS, GREY_LEVEL = 64, 0.1, 1 / 256  # a pixel with so little ink may have only faint ink
 OUTGROWN, EVIDENCE = 8.0, 10  # a later scaled spread, and the fewest values in a row that it must rest on
-MARKER = 1e30
+MARKER = 1e30  # a value this large may stand for a missing one
 EXTREME = 16.0  # a scaled value; a row with a larger one weighs less
 
 
@@ -66,9 +66,8 @@ def _judge(
     """Which columns are of order one once scaled so, and which may yet prove to be, after so few values."""
     centre, spread, peak = abs(s.centre - offset) * scale, s.spread * scale, s.peak * scale
     is_even = (spread >= SMALL) & (spread <= LARGE) & (centre <= FAR_CENTRE * spread)
-    is_unproven = (peak == 0) & (
-        (centre == 0) | ((centre >= SMALL) & (centre <= LARGE))
-    )  # a harmless constant
+    # A constant does no harm at zero or at order one.
+    is_unproven = (peak == 0) & ((centre == 0) | ((centre >= SMALL) & (centre <= LARGE)))
     if is_pixel:  # one near the edge is mostly blank, and mostly faint when it is not
         is_even |= np.where((s.share <= 0.5) | (values < FEW_VALUES), peak, spread) >= SMALL / 2
         has_ink = np.where(peak == 0, centre, peak) > GREY_LEVEL
@@ -189,12 +188,9 @@ def later_scaling(
 
 def column_peaks(summary: Summary, scaling: Scaling | None) -> Array:
     """Each column's largest scaled magnitude."""
-    if not scaling:
-        return np.asarray(np.maximum(-summary.low, summary.high))
+    offset, scale = (scaling.offset, scaling.scale) if scaling else (0, 1)
     with np.errstate(all="ignore"):
-        return np.asarray(
-            np.maximum(scaling.offset - summary.low, summary.high - scaling.offset) * scaling.scale
-        )
+        return np.asarray(np.maximum(offset - summary.low, summary.high - offset) * scale)
 
 
 def row_peaks(x: Inputs, engine: Network, scaling: Scaling | None) -> Array:

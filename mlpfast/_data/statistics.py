@@ -28,9 +28,8 @@ class Summary:
     mean: Array
     variance: Array
     filled: Array  # the share of rows that are not zero
-
-    def __post_init__(self) -> None:
-        self.least, self.largest = float(self.low.min()), float(self.high.max())  # of all the columns
+    least: float  # of all the columns
+    largest: float
 
     @classmethod
     def of(cls, x: Inputs, rows: Array | None, engine: Network) -> Summary:
@@ -38,7 +37,8 @@ class Summary:
         low, high, mean, variance, nonzeros = found
         if not np.isfinite(mean).all():
             x.require_finite()
-        return cls(low, high, mean, variance, nonzeros / len(x if rows is None else rows))
+        filled = nonzeros / len(x if rows is None else rows)
+        return cls(low, high, mean, variance, filled, float(low.min()), float(high.max()))
 
 
 @np.errstate(all="ignore")
@@ -97,12 +97,7 @@ class Spreads:
     def of(cls, x: Inputs, rows: Array | None, summary: Summary, columns: Array, centre: Array) -> Spreads:
         """For some of the columns. A `centre` of NaN stands for the median."""
         low, high, share = summary.low[columns], summary.high[columns], summary.filled[columns]
-        sample, spread, reach, centre = (
-            _sample(x, rows),
-            np.zeros(len(columns)),
-            np.zeros(len(columns)),
-            centre.copy(),
-        )
+        sample, (spread, reach), centre = _sample(x, rows), np.zeros((2, len(columns))), centre.copy()
         common = ((share > RARE) | (centre != 0)).nonzero()[0]
         tail = min(max(FEWEST_COMMON, int(RARE * len(sample))), len(sample))
         step, last = max(1, BLOCK_VALUES // len(sample)), len(sample) - 1
