@@ -6,6 +6,7 @@
 enum {
     L2_WEIGHTS = 1 << 18, /* about as many as an L2 cache holds */
     SMALL_BATCH = 32,
+    MOST_ROWS_ACROSS = 128, /* for dense tiles; with more, carrying their sums costs more than it saves */
     SMALL_BATCH_CHUNK_ROWS = 64,
     /* The scratch holds a block of B, the carried sums and the waiting ones. */
     B_ROOM = 128 * PANEL,
@@ -192,8 +193,9 @@ INLINE void multiply_chunk(panel *s, const mlp_gemm *p, const mlp_gemm *chunk, b
     const int k = chunk->k;
     if (sparse) mark_nonzeros(nonzero_room(scratch), chunk);
     /* Where tiles soon finish a block, a large B had better come in the order in which it is stored. */
-    const bool waits_for_b = sparse ? !takes_deep_tiles(p, sparse) && b_exceeds_l2(p)
-                                    : DENSE_TILES_GO_ACROSS && is_memory_bound(chunk);
+    const bool waits_for_b =
+        sparse ? !takes_deep_tiles(p, sparse) && b_exceeds_l2(p)
+               : DENSE_TILES_GO_ACROSS && chunk->m <= MOST_ROWS_ACROSS && b_exceeds_l2(chunk);
     s->goes_across = waits_for_b && k > ACROSS_DEPTH && !p->packed && !p->b_transposed;
     const int width =
                   s->goes_across ? CARRIED_ROOM / PANEL / s->rows * widest_panel(s, sparse) * LANES : p->n,

@@ -86,7 +86,6 @@ static inline __attribute__((always_inline)) void mlp_queue_span(mlp_prefetch_qu
 }
 
 static inline __attribute__((always_inline)) void mlp_prefetch_queued(mlp_prefetch_queue *w, int lines) {
-#pragma GCC unroll 1
     for (; lines > 0; lines -= 2, w->begin += 2 * MLP_LINE) {
         if (w->begin >= w->end) {
             if (w->rows == w->rows_end) return;

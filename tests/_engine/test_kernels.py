@@ -95,7 +95,7 @@ def test_weights_large_enough_to_be_prefetched(dtype, density, rows):
 
 
 @pytest.mark.parametrize("activation", ["identity", "tanh"])
-@pytest.mark.parametrize(("rows", "density"), [(3, 0.2), (70, 0.2), (300, 0.2), (4, 1), (31, 1)])
+@pytest.mark.parametrize(("rows", "density"), [(3, 0.2), (70, 0.2), (300, 0.2), (4, 1), (31, 1), (128, 1)])
 def test_rows_across_several_bands_of_large_weights(dtype, activation, rows, density):
     net = random_network([131, 2101, 2], activation=activation, dtype=dtype, backend="fused", threads=1)
     X, y = random_data(net, rows, density)
