@@ -41,8 +41,7 @@ INLINE int dense_tiles(const int rows, const int vectors, const bool half_words,
             for (; left > 0; left--, a += a_step, b += b_step)
                 multiply_step(c, rows, vectors, half_words, a, a_row, b);
         }
-        for (; left > 0; left--, a += a_step, b += b_step)
-            multiply_step(c, rows, vectors, half_words, a, a_row, b);
+        multiply_steps(c, rows, vectors, half_words, a, a_row, a_step, b, b_step, left);
         end_tile(c, rows, vectors, s, i);
     }
     return i;

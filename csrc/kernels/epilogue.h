@@ -134,12 +134,12 @@ INLINE void update_block(const mlp_epilogue_kind kind, const mlp_epilogue *e, co
  * worker's shard may have no columns, and must then write nothing. */
 INLINE bool is_column(const mlp_block *b) { return b->copies == 1 && b->columns > 0 && b->columns <= LANES; }
 
-INLINE mlp_block single(mlp_block b) { return b.copies = 1, b; }
-INLINE mlp_block as_row(mlp_block b) { return b.rows = 1, single(b); }
+INLINE mlp_block one_copy(mlp_block b) { return b.copies = 1, b; }
+INLINE mlp_block as_row(mlp_block b) { return b.rows = 1, one_copy(b); }
 
 INLINE mlp_block as_column(const mlp_block *b) {
     if (!is_column(b)) __builtin_unreachable();
-    return single(*b);
+    return one_copy(*b);
 }
 
 /* A function for each kind, since entering one for them all would cost a small block more than its work. */
@@ -158,7 +158,7 @@ NOINLINE void sgd_block(const mlp_epilogue *e, const mlp_block *b) {
 }
 
 NOINLINE void adam_block(const mlp_epilogue *e, const mlp_block *b) {
-    update_block(MLP_ADAM_STEP, e, single(*b), NULL);
+    update_block(MLP_ADAM_STEP, e, one_copy(*b), NULL);
 }
 
 NOINLINE void adam_row(const mlp_epilogue *e, const mlp_block *b) {

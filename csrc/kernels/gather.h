@@ -39,14 +39,15 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
 
 enum { BYTES_AHEAD = 2048 }; /* how far ahead to prefetch listed rows, which the CPU cannot foresee */
 
-INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool copies, const mlp_type type,
-                         const int item, const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
+INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool copies,
+                         const bool may_prefetch, const mlp_type type, const int item,
+                         const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     const char *const data = x->data + (ptrdiff_t)columns.begin * item;
     const ptrdiff_t stride = x->row_stride, bytes = (ptrdiff_t)mlp_length(columns) * item;
-    const bool prefetches = rows.list && !mlp_stays_in_cache(x);
-    const int ahead = prefetches ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : rows.count;
+    const bool prefetches = may_prefetch && rows.list && !mlp_stays_in_cache(x);
+    const int ahead = prefetches ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : 0;
     for (int i = 0; i < rows.count; i++) {
-        if (i + ahead < rows.count) {
+        if (prefetches && i + ahead < rows.count) {
             const char *later = data + rows.list[i + ahead] * stride;
             for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE)
                 __builtin_prefetch(later + done);
@@ -55,32 +56,21 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool c
     }
 }
 
-enum { SHORT_ROW = 256 }; /* bytes */
-
-/* This loop is so short that many rows are on their way without a prefetch. */
-INLINE void copy_short_rows(mlp_matrix out, const mlp_input_matrix *x, mlp_rows rows, mlp_range columns) {
-    const char *const data = x->data + columns.begin * sizeof(real);
-    const ptrdiff_t stride = x->row_stride, last = (mlp_length(columns) - 1) / LANES * LANES;
-    for (int i = 0; i < rows.count; i++) {
-        const real *const in = (const real *)(data + mlp_row(rows, i) * stride);
-        real *const row = at(out, i, 0);
-        for (ptrdiff_t j = 0; j < last; j += LANES) vstore(row + j, vload_once(in + j));
-        vstore(row + last, vload_first(in + last, mlp_length(columns) - (int)last));
-    }
-}
+/* Bytes. Copying so few takes so short a loop that many rows are on their way without a prefetch. */
+enum { SHORT_ROW = 256 };
 
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     if (!mlp_has_contiguous_rows(x))
         convert_columns(out, x, type, item, scaling, rows, columns);
     else if (scaling.scale)
-        convert_runs(out, x, false, type, item, scaling, rows, columns);
+        convert_runs(out, x, false, true, type, item, scaling, rows, columns);
     else if (type != BY_TYPE(MLP_F32, MLP_F64) || !mlp_is_aligned(x)) /* compiled without the scaling */
-        convert_runs(out, x, false, type, item, (mlp_scaling){0}, rows, columns);
-    else if (mlp_length(columns) > 0 && mlp_length(columns) <= SHORT_ROW / item)
-        copy_short_rows(out, x, rows, columns);
+        convert_runs(out, x, false, true, type, item, (mlp_scaling){0}, rows, columns);
+    else if (mlp_length(columns) <= SHORT_ROW / item)
+        convert_runs(out, x, true, false, type, item, scaling, rows, columns);
     else
-        convert_runs(out, x, true, type, item, scaling, rows, columns);
+        convert_runs(out, x, true, true, type, item, scaling, rows, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

@@ -10,6 +10,7 @@ typedef enum {
     PAIRED_TILES,
     DEEP_TILE,
     CARRYING_TILES, /* their rows set their width */
+    TILE_KINDS
 } tile_kind;
 
 /* Moves on to the next of a call's panels. Returns false after the last. */
@@ -92,9 +93,13 @@ NOINLINE void carry_panels(panel *s) {
 /* Dense and prefetching tiles may go on through s->more_panels, and move s with them. */
 INLINE void multiply_panel(panel *s, tile_kind kind) {
 #define KINDS(vectors)                                                                                       \
-    {dense_panel_##vectors, sparse_panel_##vectors, prefetching_panel_##vectors, paired_panel_##vectors,     \
-     deep_panel_##vectors},
-    static void (*const by_width[SPARSE_VECTORS][CARRYING_TILES])(panel *) = {WIDTHS(KINDS)};
+    {[DENSE_TILES] = dense_panel_##vectors,                                                                  \
+     [SPARSE_TILES] = sparse_panel_##vectors,                                                                \
+     [PREFETCHING_SPARSE_TILES] = prefetching_panel_##vectors,                                               \
+     [PAIRED_TILES] = paired_panel_##vectors,                                                                \
+     [DEEP_TILE] = deep_panel_##vectors,                                                                     \
+     [CARRYING_TILES] = carry_panels},
+    static void (*const by_width[SPARSE_VECTORS][TILE_KINDS])(panel *) = {WIDTHS(KINDS)};
 #undef KINDS
-    kind == CARRYING_TILES ? carry_panels(s) : by_width[(s->columns - 1) / LANES][kind](s);
+    by_width[(s->columns - 1) / LANES][kind](s);
 }

@@ -7,12 +7,14 @@
 
 enum { SMALL_HEIGHT = 4 };
 
-/* A tile's beginning and end cost about as much as eight steps, and a step's load of B as two rows. The
- * limits are measured against the blocked GEMM. For a single row it has less to decide, unless that row is a
- * stored column, whose zeros are slow to find. */
+/* The most vector products of a small GEMM, measured against the blocked one. For a single row that has less
+ * to decide, unless the row is a stored column, whose zeros are slow to find. */
+enum { SMALL_WORK = 1400, SMALL_ROW_WORK = 300, SMALL_COLUMN_WORK = 10000 };
+
+/* A tile's beginning and end cost about as much as eight steps, and a step's load of B as two rows. */
 INLINE bool is_small(const mlp_gemm *p) {
     const double work = (p->m + 2.) * mlp_ceil_div(p->n, LANES) * (p->k + 8.);
-    return work <= (p->m > 1 ? 1400 : p->a_transposed ? 10000 : 300);
+    return work <= (p->m > 1 ? SMALL_WORK : p->a_transposed ? SMALL_COLUMN_WORK : SMALL_ROW_WORK);
 }
 
 /* Takes tiles of that size from (i, j) to the right, and returns the first column left over. */
@@ -21,9 +23,8 @@ INLINE int small_tiles(const int rows, const int vectors, panel *s, mlp_matrix b
     for (const int end = s->columns - (vectors - 1) * LANES; j < end; j += vectors * LANES) {
         wvec c[MOST_SUMS];
         begin_tile(c, rows, vectors, s, i);
-        const real *a = s->a + i * s->a_row, *words = at(b, 0, j);
-        for (int left = s->depth; left > 0; left--, a += s->a_step, words += b.stride)
-            multiply_step(c, rows, vectors, false, a, s->a_row, words);
+        multiply_steps(c, rows, vectors, false, s->a + i * s->a_row, s->a_row, s->a_step, at(b, 0, j),
+                       b.stride, s->depth);
         s->column = j, s->waiting = window(sums, 0, j);
         end_tile(c, rows, vectors, s, i);
     }

@@ -149,3 +149,9 @@ INLINE void multiply_step(wvec *c, const int rows, const int vectors, const bool
         }
     }
 }
+
+INLINE void multiply_steps(wvec *c, const int rows, const int vectors, const bool half_words, const real *a,
+                           ptrdiff_t a_row, ptrdiff_t a_step, const real *b, ptrdiff_t b_step, int steps) {
+    for (; steps > 0; steps--, a += a_step, b += b_step)
+        multiply_step(c, rows, vectors, half_words, a, a_row, b);
+}

@@ -112,10 +112,6 @@ def first_scaling(
     _refuse_markers(x, summary)
     width, least, largest = len(summary.low), summary.least, summary.largest
 
-    def measure(columns: Array) -> tuple[Spreads, Array]:
-        s = Spreads.of(x, rows, summary, columns, _centres(x, summary)[columns])
-        return s, s.share * count * (s.peak > 0)
-
     # Spreads take sorting, so z-scores and mostly blank pixels go without while the data may stay as it is.
     is_pixel = least >= 0 and _are_pixels(summary, 0, 1)
     # Zeros may stand for gaps.
@@ -128,6 +124,12 @@ def first_scaling(
     drift = Drift(np.zeros(width), np.zeros(width))
     if len(some) == 0:
         return None, drift
+    centres = _centres(x, summary)
+
+    def measure(columns: Array) -> tuple[Spreads, Array]:
+        s = Spreads.of(x, rows, summary, columns, centres[columns])
+        return s, s.share * count * (s.peak > 0)
+
     s, values = measure(some)
     settled, unproven = _judge(s, values, 0, 1, is_pixel)
     if may_stay and (settled | unproven).all():
