@@ -177,7 +177,7 @@ INLINE void multiply_small_words(const panel *s, const split_rows *a, const mlp_
 /* Splitting A takes a pass that the columns share, and joining B takes a whole tile of rows.
  * With many zero words, sparse tiles of int16 are faster. */
 INLINE bool splitting_may_pay(const mlp_gemm *chunk) {
-    return chunk->m >= BYTE_ROWS && chunk->k >= 256 / GROUP && chunk->n >= 192 && density_of_a(chunk) > 0.72f;
+    return chunk->m >= BYTE_ROWS && chunk->k >= 256 / GROUP && chunk->n >= 128 && density_of_a(chunk) > 0.72f;
 }
 
 /* Takes the place of multiply_chunk, or does nothing and returns false where that would be faster. */
