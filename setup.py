@@ -44,6 +44,7 @@ FLAGS = [
 TUNING_FLAGS = [  # where the compiler has them
     "-mmemset-strategy=libcall:-1:noalign",  # GCC would clear small structs with `rep stos`, slow to start
     "-falign-loops=64",  # fewer lines to fetch, which counts on a core that runs two threads
+    "-mtune-ctrl=^avoid_false_dep_for_bmi",  # GCC would clear a register before each `tzcnt`, for old CPUs
 ]
 KERNELS = Path("csrc/kernels")  # its C files are compiled many times over
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]

@@ -91,8 +91,9 @@ INLINE void multiply_pairs(short_sums *c, const int vectors, const int16_t *pair
         shorts sums[SPARSE_VECTORS / 2] = {0};
         UNROLL
         for (int term = 0; term < together; term++, bits &= bits - 1) {
-            const ptrdiff_t p = __builtin_ctzll(bits);
+            ptrdiff_t p = __builtin_ctzll(bits);
             const words a = (words)(pairs[p] + (shorts){0});
+            __asm__("" : "+r"(p) : "x"(a)); /* load first, or GCC shifts a copy of p */
             const real *row = b + p * PACKED_ROW;
             __asm__("" : "+r"(row)); /* as in deep_tile */
             UNROLL

@@ -129,7 +129,7 @@ def test_int8_at_each_edge_of_signed_bytes(logits, density):
     shapes = zip(
         [4, 5, 10, 19, 23, 48, 259, 273, 20],
         [256, 257, 258, 259, 287, 1023, 1025, 401, 2051],
-        [192, 193, 207, 209, 225, 255, 256, 201, 1100],
+        [128, 129, 207, 209, 225, 255, 256, 201, 1100],
         strict=True,
     )
     for case, (rows, inputs, outputs) in enumerate(shapes):
