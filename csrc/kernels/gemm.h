@@ -1,9 +1,10 @@
-/* The fused GEMM on floats: dot products, a shallow update, or tiles. */
+/* The fused GEMM on floats: dot products, a shallow update, streamed rows of B, or tiles. */
 #pragma once
 #include "blocks.h"
 #include "dots.h"
 #include "shallow.h"
 #include "small.h"
+#include "streaming.h"
 
 INLINE void load_b(panel *s, const mlp_gemm *p, int from, real *room) {
     const mlp_matrix block = window(p->b, from, s->column), copy = {room, whole_vectors(s->columns)};
@@ -33,10 +34,15 @@ NOINLINE void blocked_gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scrat
     }
 }
 
+/* This choice looks at A's values, so a replayed step makes it anew. */
+static void large_gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) {
+    (streaming_pays(p) ? streaming_gemm : blocked_gemm)(e, p, scratch);
+}
+
 static mlp_gemm_kernel *gemm_for(const mlp_epilogue *e, const mlp_gemm *p) {
     if (is_shallow_update(e, p)) return shallow_kernel(e, p);
     if (dots_pay(p)) return dots_kernel(p);
-    return is_small(p) ? small_kernel(p) : blocked_gemm;
+    return is_small(p) ? small_kernel(p) : large_gemm;
 }
 
 static void gemm(const mlp_epilogue *e, const mlp_gemm *p, void *scratch) { gemm_for(e, p)(e, p, scratch); }

@@ -114,6 +114,18 @@ def test_few_dense_rows_of_wide_layers_round_as_they_do_alone(dtype, inputs):
         np.testing.assert_array_equal(net.logits(X), [net.logits(row) for row in X])
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 1025), (17, 257), (64, 256), (65, 4099), (1100, 263)])
+def test_rows_that_stream_the_weights_round_as_they_do_among_many(dtype, inputs, outputs):
+    net = random_network([inputs, outputs], output="identity", dtype=dtype, backend="fused", threads=1)
+    for density in (1, 0.5, 0.03):
+        X, _ = random_data(net, 40, density)
+        X[7] = 0
+        assert_predicts_like_oracle(net, X[:2])
+        for rows in (1, 2, 5):
+            in_parts = [net.logits(part) for part in np.split(X, len(X) // rows)]
+            np.testing.assert_array_equal(np.concatenate(in_parts), net.logits(X))
+
+
 @pytest.mark.parametrize("inputs", [64, 150])
 def test_sparse_rows_of_unequal_density_round_as_they_do_alone(dtype, inputs):
     random = np.random.default_rng(0)
