@@ -110,7 +110,7 @@ INLINE double loss_of_kind(const mlp_loss kind, const int height, const loss_job
         const int count = mlp_min(group, rows - first);
         if (kind == MLP_CROSS_ENTROPY)
             prepare_softmax(&s, window(job->dz, first, 0), window(job->z, first, 0), count, job->columns,
-                            true);
+                            true, NULL);
         int i = 0;
         for (; height > 1 && i + height <= count; i += height)
             loss_tile(&total, kind, job, &s, first + i, i, height);

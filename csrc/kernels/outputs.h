@@ -2,16 +2,17 @@
 #pragma once
 #include "softmax.h"
 
+/* For up to four rows. */
 INLINE bool are_finite(mlp_matrix z, const int rows, int columns) {
-    ivec nan_unless_finite = {0};
+    vec nan_unless_finite[4] = {0};
     for (int j = 0; j < columns; j += LANES) {
         UNROLL
-        for (int i = 0; i < rows; i++) {
-            const vec value = vload_upto(at(z, i, j), columns - j);
-            nan_unless_finite |= (ivec)(value - value);
-        }
+        for (int i = 0; i < rows; i++)
+            nan_unless_finite[i] = vfma(vload_upto(at(z, i, j), columns - j), vzero(), nan_unless_finite[i]);
     }
-    return !vnonzero((vec)nan_unless_finite);
+    UNROLL
+    for (int i = 1; i < rows; i++) nan_unless_finite[0] += nan_unless_finite[i];
+    return !vnonzero(nan_unless_finite[0]);
 }
 
 static int find_bad_row(mlp_matrix z, int rows, int columns) {

@@ -45,25 +45,30 @@ INLINE void add_exps(vec *sums, mlp_matrix exps, mlp_matrix z, const real *maxim
 }
 
 INLINE void sum_exps(vec *sums, mlp_matrix exps, mlp_matrix z, const real *maxima, int i, const int count,
-                     int columns) {
+                     int columns, const real *out) {
     vec own[MOST_EXPS] = {0};
     int j = 0;
-    for (; j + LANES <= columns; j += LANES) add_exps(own, exps, z, maxima, i, count, j, LANES);
+    for (; j + LANES <= columns; j += LANES) {
+        if (out) prefetch_vectors(out + i * columns + j * count, count, false);
+        add_exps(own, exps, z, maxima, i, count, j, LANES);
+    }
     if (j < columns) add_exps(own, exps, z, maxima, i, count, j, (unsigned)columns % LANES);
     UNROLL
     for (int r = 0; r < count; r++) sums[i + r] = own[r];
 }
 
-/* For up to SOFTMAX_ROWS rows. `exps` is padded and may be z itself; without data, none are kept. */
+/* For up to SOFTMAX_ROWS rows. `exps` is padded and may be z itself; without data, none are kept. `out`, if
+ * given, is where the rows will go. It is prefetched now, while memory is idle. */
 INLINE void prepare_softmax(softmax_rows *s, mlp_matrix exps, mlp_matrix z, int rows, int columns,
-                            const bool logarithm) {
+                            const bool logarithm, const real *out) {
     vec sums[SOFTMAX_ROWS];
     for (int i = 0; i < rows; i += LANES) row_maxima(s->maximum + i, window(z, i, 0), rows - i, columns);
     UNROLL
     for (int r = 0; r < LANES; r++) sums[(rows - 1) / LANES * LANES + r] = vsplat(1);
     int i = 0;
-    for (; i + MOST_EXPS <= rows; i += MOST_EXPS) sum_exps(sums, exps, z, s->maximum, i, MOST_EXPS, columns);
-    for (; i < rows; i++) sum_exps(sums, exps, z, s->maximum, i, 1, columns);
+    for (; i + MOST_EXPS <= rows; i += MOST_EXPS)
+        sum_exps(sums, exps, z, s->maximum, i, MOST_EXPS, columns, out);
+    for (; i < rows; i++) sum_exps(sums, exps, z, s->maximum, i, 1, columns, out);
     for (i = 0; i < rows; i += LANES) {
         vec some[LANES];
         UNROLL
@@ -120,7 +125,7 @@ INLINE vec softmax_at(const softmax_rows *s, mlp_matrix values, int i, int j, co
 INLINE void wide_softmax(mlp_matrix out, mlp_matrix z, int rows, int columns, const real *end,
                          const bool logarithm) {
     softmax_rows s;
-    prepare_softmax(&s, logarithm ? (mlp_matrix){0} : z, z, rows, columns, logarithm);
+    prepare_softmax(&s, logarithm ? (mlp_matrix){0} : z, z, rows, columns, logarithm, out.data);
     const int last = (columns - 1) / LANES * LANES;
     const ivec in_last = vfirst(columns - last);
     for (int i = 0; i < rows; i++) {
