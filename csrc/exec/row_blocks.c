@@ -1,4 +1,5 @@
 #include "row_blocks.h"
+#include "../ops/dense.h"
 #include "../platform/float_mode.h"
 #include "../platform/pool.h"
 #include "../platform/thread_memory.h"
@@ -11,8 +12,6 @@ enum {
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
-    MOVED_BYTE = 16, /* between cores; this and the next are costs in bytes of weights read */
-    BARRIER_BYTES = 150000,
 };
 
 /* Returns false at a bad row. */
@@ -69,17 +68,11 @@ static int64_t row_work(const mlp_network *net) {
     return net->length + OP_WORK * net->n_ops + VALUE_WORK * values + FUNCTION_WORK * functions;
 }
 
-/* Sharing out the rows has every worker read all weights. Sharing out each op's outputs instead moves its
- * rows between the cores, and ends it with a barrier. */
-static bool splitting_ops_pays(const mlp_network *net, int64_t rows) {
-    const int item = mlp_kernels_for(net->isa, net->type)->item;
+/* Sharing out the rows instead would have every worker read all weights. */
+static bool splitting_ops_pays(const mlp_network *net, int rows) {
     double saved = 0;
-    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++) {
-        if (op->kind != MLP_DENSE) continue;
-        saved += op->packed ? (double)op->packed->kernels->packed_bytes(op->inputs, op->outputs)
-                            : (double)op->inputs * op->outputs * item;
-        saved -= (double)rows * op->outputs * item * MOVED_BYTE + BARRIER_BYTES;
-    }
+    for (const mlp_op *op = net->ops; op < net->ops + net->n_ops; op++)
+        if (op->kind == MLP_DENSE) saved += mlp_saved_by_splitting(net, op, rows);
     return saved > 0;
 }
 
@@ -88,7 +81,7 @@ static void plan(mlp_row_blocks *s) {
     const int64_t rows = s->end - s->begin;
     const bool large = mlp_is_large(net);
     /* Reading a weight costs about as much as using it on four more rows. */
-    const double work = (double)row_work(net) * (double)rows + (large ? 4. * (double)net->length : 0);
+    const double work = (double)row_work(net) * (double)rows + 4. * (double)net->length;
     s->workers = mlp_workers_for(work, net->threads);
     /* Large weights pass through the cache once for each block, so their blocks are long. Otherwise a block's
      * inputs and activations should leave room in it for the weights. */
@@ -101,7 +94,7 @@ static void plan(mlp_row_blocks *s) {
     /* A Jacobian's rounding depends on the length of a block, so few rows of one stay together. */
     const bool keeps_rows = rows < s->workers || s->request->kind == MLP_JACOBIAN;
     s->splits_ops =
-        large && s->workers > 1 && rows <= most_rows && (keeps_rows || splitting_ops_pays(net, rows));
+        large && s->workers > 1 && rows <= most_rows && (keeps_rows || splitting_ops_pays(net, (int)rows));
     if (s->splits_ops || (s->workers == 1 && rows <= most_rows)) {
         s->block_rows = (int)rows;
         return;
@@ -124,7 +117,10 @@ mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
     atomic_init(&s->bad_row, INT64_MAX);
 
     const mlp_float_mode mode = mlp_flush_denormals();
-    if (s->splits_ops || s->workers == 1 || (s->is_brief && !mlp_pool_is_warm())) {
+    const bool works_alone = s->workers == 1 || (s->is_brief && !mlp_pool_is_warm());
+    /* Timing must not change a bit, and sgemm's rounding depends on how an op is split. */
+    if (works_alone && !mlp_uses_blas(s->net)) s->splits_ops = false;
+    if (works_alone || s->splits_ops) {
         run_stretch(s, 0, s->begin, s->end - s->begin);
     } else {
         atomic_init(&s->next_row, s->begin + s->workers * stretch_from(s, s->begin));

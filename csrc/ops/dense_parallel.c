@@ -83,6 +83,16 @@ mlp_progress mlp_tensor_parallel_backward(const mlp_pass *p, const mlp_op *op) {
 
 /* ---- Prediction on few rows: each worker computes some outputs of all of them ---- */
 
+enum { MOVED_BYTE = 16, BARRIER_BYTES = 150000 }; /* costs, in bytes of weights read */
+
+double mlp_saved_by_splitting(const mlp_network *net, const mlp_op *op, int rows) {
+    const double row_bytes = (double)op->outputs * mlp_kernels_for(net->isa, net->type)->item;
+    const double weight_bytes = op->packed
+                                    ? (double)op->packed->kernels->packed_bytes(op->inputs, op->outputs)
+                                    : op->inputs * row_bytes;
+    return weight_bytes - rows * row_bytes * MOVED_BYTE - BARRIER_BYTES;
+}
+
 typedef struct {
     const mlp_pass *pass;
     const mlp_op *op;
@@ -108,8 +118,11 @@ static void forward_part(const void *message, int part) {
 }
 
 bool mlp_forward_on_lent_workers(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_matrix a) {
-    /* What is dropped depends on the column, which a shard counts from its own start. */
-    if (e->drops || (double)op->inputs * op->outputs * (p->rows + 4) < MLP_LEAST_TASK_WORK) return false;
+    if (e->drops)
+        return false; /* what is dropped depends on the column, which a shard counts from its own start */
+    /* The products are shared out too. Each costs about as much as reading a byte. */
+    const double products = (double)op->inputs * op->outputs * p->rows;
+    if (mlp_saved_by_splitting(p->net, op, p->rows) + products < 0) return false;
     const forward_job job = {p, op, e, &a, mlp_min(p->workers, mlp_ceil_div(op->outputs, 64))};
     mlp_parallel(job.parts, forward_part, &job, sizeof job);
     return true;

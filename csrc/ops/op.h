@@ -209,9 +209,9 @@ static inline void mlp_prefetch_now(const mlp_pass *p, const void *begin, ptrdif
     __asm__ volatile("");
 }
 
-/* Its weights do not stay in a core's L2 cache from one block of rows to the next. */
+/* Its weights do not stay in a small L2 cache from one block of rows to the next. */
 static inline bool mlp_is_large(const mlp_network *net) {
-    return net->length * (net->type == MLP_F32 ? 4 : 8) > 768 << 10;
+    return net->length * (net->type == MLP_F32 ? 4 : 8) > 512 << 10;
 }
 
 #endif

@@ -42,6 +42,11 @@ def test_scenario(scenario, backend):
     play(scenario, backend)
 
 
+@linux_only
+def test_brief_calls_far_apart_wake_no_thread():
+    play("brief_calls_far_apart_wake_no_thread")
+
+
 def test_threads_share_a_drop_in_estimator():
     pytest.importorskip("sklearn.base")
     play("threads_share_a_drop_in_estimator")

@@ -230,6 +230,18 @@ def idle_workers_sleep(backend):
     raise AssertionError(earlier)
 
 
+def brief_calls_far_apart_wake_no_thread():
+    net, threads = mlpfast.MLP([256, 1000, 4], seed=0, threads=2), os.listdir("/proc/self/task")
+    _engine.set_cores(2)
+    for rows in (2, 1):
+        time.sleep(0.01)
+        alone = net.logits(X[:rows])
+    assert os.listdir("/proc/self/task") == threads
+    in_a_burst = [net.logits(X[:1]) for _ in range(1000)]
+    assert os.listdir("/proc/self/task") != threads
+    assert (np.array(in_a_burst) == alone).all()
+
+
 def threads_share_a_drop_in_estimator():
     from mlpfast.sklearn import MLPClassifier
 
