@@ -6,6 +6,7 @@
 static const double LINE_MOVED = 8; /* from one core's cache to another's */
 
 static const double LINE_UPDATED = 2;  /* by the optimizer */
+static const double LINE_DIVIDED = 12; /* by a square root, as Adam's is besides */
 static const double LINE_STREAMED = 4; /* from beyond the L2 cache */
 static const double CACHED_LINES = 8192;
 /* Beyond two workers, each needs this much of a step, or a core that is short or far costs more than it
@@ -21,6 +22,7 @@ static double barrier(int workers) { return workers > 1 ? 1800 + 60. * workers :
 typedef struct {
     double batch, input_lines, output_lines, weight_lines, gemms;
     double arrays; /* that an update rewrites: the weights and their moments */
+    double update; /* cycles for each line of weights */
     bool first;
 } shape;
 
@@ -30,6 +32,7 @@ static shape shape_of(const mlp_network *net, int i, mlp_job job) {
     const double inputs = mlp_ceil_div(op->inputs, per_line), outputs = mlp_ceil_div(op->outputs, per_line);
     return (shape){.batch = (double)job.batch,
                    .arrays = 1 + job.moments,
+                   .update = LINE_UPDATED * (1 + job.moments) + (job.moments == 2 ? LINE_DIVIDED : 0),
                    .input_lines = inputs,
                    .output_lines = outputs,
                    .weight_lines = (op->output_major ? inputs : outputs) *
@@ -46,9 +49,8 @@ static double row_cycles(shape s) {
 static double data_parallel(shape s, int workers) {
     const double moved = 2 * s.weight_lines * (workers - 1) / workers;
     const double streamed = workers > 1 && s.weight_lines > CACHED_LINES / 4 ? s.weight_lines * s.gemms : 0;
-    return ceil(s.batch / workers) * row_cycles(s) +
-           s.weight_lines * (LINE_UPDATED * s.arrays / workers + s.gemms) + moved * LINE_MOVED +
-           streamed * LINE_STREAMED;
+    return ceil(s.batch / workers) * row_cycles(s) + s.weight_lines * (s.update / workers + s.gemms) +
+           moved * LINE_MOVED + streamed * LINE_STREAMED;
 }
 
 static double tensor_parallel(shape s, const mlp_op *op, mlp_grid grid, int workers) {
@@ -72,7 +74,7 @@ static double tensor_parallel(shape s, const mlp_op *op, mlp_grid grid, int work
     /* Narrow shards make poor tiles. */
     const double waste = grid.output_parts > 1 && outputs < 8 * grid.output_parts ? 1.15 : 1;
     return input_share * output_share *
-               (s.batch * row_cycles(s) * waste + s.weight_lines * (LINE_UPDATED * s.arrays + s.gemms)) +
+               (s.batch * row_cycles(s) * waste + s.weight_lines * (s.update + s.gemms)) +
            (moved + contested + border) * LINE_MOVED + barriers * barrier(workers);
 }
 
