@@ -12,6 +12,10 @@ enum {
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
+    BALANCED_BLOCKS =
+        8, /* for each worker, if they have rows to share the weights and work to repay a start */
+    LEAST_BLOCK_ROWS = 32,
+    LEAST_BLOCK_WORK = 1000000,
 };
 
 /* Returns false at a bad row. */
@@ -43,7 +47,7 @@ static bool run_stretch(mlp_row_blocks *s, int worker, int64_t first, int64_t ro
 
 /* Half of a worker's even share of what is left, in whole blocks. */
 static int64_t stretch_from(const mlp_row_blocks *s, int64_t first) {
-    return ((s->end - first) / (2 * (int64_t)s->workers * s->block_rows) + 1) * s->block_rows;
+    return ((s->end - first - 1) / (2 * (int64_t)s->workers * s->block_rows) + 1) * s->block_rows;
 }
 
 /* Rows do not depend on each other, so whichever worker is free takes the next stretch of them. */
@@ -76,6 +80,16 @@ static bool splitting_ops_pays(const mlp_network *net, int rows) {
     return saved > 0;
 }
 
+/* Of a worker's share of the rows. With several, a fast core can take some over from a slow one. But sgemm
+ * packs the weights anew for each. */
+static int64_t blocks_for_each(const mlp_row_blocks *s, int64_t share, int most_rows) {
+    const int64_t fewest = (share - 1) / most_rows + 1,
+                  least_rows = LEAST_BLOCK_ROWS + LEAST_BLOCK_WORK / row_work(s->net);
+    if (s->workers == 1 || share < 2 * least_rows || mlp_uses_blas(s->net)) return fewest;
+    const int64_t wanted = mlp_min64(BALANCED_BLOCKS, share / least_rows);
+    return wanted > fewest ? wanted : fewest;
+}
+
 static void plan(mlp_row_blocks *s) {
     const mlp_network *net = s->net;
     const int64_t rows = s->end - s->begin;
@@ -100,8 +114,8 @@ static void plan(mlp_row_blocks *s) {
         return;
     }
     if (s->workers > rows) s->workers = (int)rows;
-    const int64_t blocks = ((rows - 1) / ((int64_t)most_rows * s->workers) + 1) * s->workers;
-    s->block_rows = (int)((rows - 1) / blocks + 1);
+    const int64_t share = (rows - 1) / s->workers + 1;
+    s->block_rows = (int)((share - 1) / blocks_for_each(s, share, most_rows) + 1);
 }
 
 mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {
