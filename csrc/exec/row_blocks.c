@@ -12,10 +12,9 @@ enum {
     BLOCK_BYTES = 4 << 20,
     WORKER_GAP = 8 << 10, /* bytes, or a core's prefetcher would take lines that the next worker writes */
     LONG_BLOCK_BYTES = 40 << 20,
-    BALANCED_BLOCKS =
-        8, /* for each worker, if they have rows to share the weights and work to repay a start */
-    LEAST_BLOCK_ROWS = 32,
-    LEAST_BLOCK_WORK = 1000000,
+    BALANCED_BLOCKS = 8,        /* for each worker */
+    LEAST_BLOCK_ROWS = 32,      /* to share each read of the weights, */
+    LEAST_BLOCK_WORK = 1000000, /* and to repay a block's start */
 };
 
 /* Returns false at a bad row. */
@@ -80,12 +79,12 @@ static bool splitting_ops_pays(const mlp_network *net, int rows) {
     return saved > 0;
 }
 
-/* Of a worker's share of the rows. With several, a fast core can take some over from a slow one. But sgemm
- * packs the weights anew for each. */
+/* How many blocks a worker's share of the rows makes. With several, a fast core can take some over from a
+ * slow one. But sgemm would pack the weights anew for each. */
 static int64_t blocks_for_each(const mlp_row_blocks *s, int64_t share, int most_rows) {
-    const int64_t fewest = (share - 1) / most_rows + 1,
-                  least_rows = LEAST_BLOCK_ROWS + LEAST_BLOCK_WORK / row_work(s->net);
-    if (s->workers == 1 || share < 2 * least_rows || mlp_uses_blas(s->net)) return fewest;
+    const int64_t fewest = (share - 1) / most_rows + 1;
+    if (s->workers == 1 || mlp_uses_blas(s->net)) return fewest;
+    const int64_t least_rows = LEAST_BLOCK_ROWS + LEAST_BLOCK_WORK / row_work(s->net);
     const int64_t wanted = mlp_min64(BALANCED_BLOCKS, share / least_rows);
     return wanted > fewest ? wanted : fewest;
 }
@@ -97,8 +96,8 @@ static void plan(mlp_row_blocks *s) {
     /* Reading a weight costs about as much as using it on four more rows. */
     const double work = (double)row_work(net) * (double)rows + 4. * (double)net->length;
     s->workers = mlp_workers_for(work, net->threads);
-    /* Large weights pass through the cache once for each block, so their blocks are long. Otherwise a block's
-     * inputs and activations should leave room in it for the weights. */
+    /* Large weights pass through the cache once for each block, so their blocks may be long. Otherwise a
+     * block's inputs and activations should leave room in it for the weights. */
     const size_t fitting = CACHED_ROWS / (s->row_bytes + (size_t)s->x->columns * (size_t)s->x->item);
     int most_rows = large ? MLP_CHUNK_ROWS : fitting < 96 ? 48 : fitting < 192 ? 96 : 192;
     if (s->row_bytes * most_rows > BLOCK_BYTES) most_rows = mlp_max(1, (int)(BLOCK_BYTES / s->row_bytes));

@@ -6,7 +6,7 @@
 static const double LINE_MOVED = 8; /* from one core's cache to another's */
 
 static const double LINE_UPDATED = 2;  /* by the optimizer */
-static const double LINE_DIVIDED = 12; /* by a square root, as Adam's is besides */
+static const double LINE_DIVIDED = 12; /* Adam's square roots and divisions, besides */
 static const double LINE_STREAMED = 4; /* from beyond the L2 cache */
 static const double CACHED_LINES = 8192;
 /* Beyond two workers, each needs this much of a step, or a core that is short or far costs more than it

@@ -2,10 +2,15 @@
 #pragma once
 #include "csr.h"
 
-INLINE void convert_run(real *restrict out, const char *restrict in, const bool copies, const mlp_type type,
-                        const int item, const mlp_scaling scaling, mlp_range columns) {
+/* Rows of the network's own type are just copied. A short one takes so short a loop that many are on their
+ * way without a prefetch. */
+typedef enum { CONVERT, COPY, COPY_SHORT } row_method;
+enum { SHORT_ROW = 256 }; /* bytes */
+
+INLINE void convert_run(real *restrict out, const char *restrict in, const row_method method,
+                        const mlp_type type, const int item, const mlp_scaling scaling, mlp_range columns) {
     const ptrdiff_t count = mlp_length(columns), whole = count / LANES * LANES;
-    if (!copies) {
+    if (method == CONVERT) {
         for (ptrdiff_t j = 0; j < count; j++)
             out[j] = scaled(element(in + j * item, type), &scaling, columns.begin + j);
         return;
@@ -39,12 +44,12 @@ INLINE void convert_columns(mlp_matrix out, const mlp_input_matrix *x, const mlp
 
 enum { BYTES_AHEAD = 2048 }; /* how far ahead to prefetch listed rows, which the CPU cannot foresee */
 
-INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool copies,
-                         const bool may_prefetch, const mlp_type type, const int item,
-                         const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
+INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const row_method method,
+                         const mlp_type type, const int item, const mlp_scaling scaling, mlp_rows rows,
+                         mlp_range columns) {
     const char *const data = x->data + (ptrdiff_t)columns.begin * item;
     const ptrdiff_t stride = x->row_stride, bytes = (ptrdiff_t)mlp_length(columns) * item;
-    const bool prefetches = may_prefetch && rows.list && !mlp_stays_in_cache(x);
+    const bool prefetches = method != COPY_SHORT && rows.list && !mlp_stays_in_cache(x);
     const int ahead = prefetches ? 1 + (int)(BYTES_AHEAD / (bytes + MLP_LINE)) : 0;
     for (int i = 0; i < rows.count; i++) {
         if (prefetches && i + ahead < rows.count) {
@@ -52,25 +57,22 @@ INLINE void convert_runs(mlp_matrix out, const mlp_input_matrix *x, const bool c
             for (ptrdiff_t done = 0; done < bytes + MLP_LINE; done += MLP_LINE)
                 __builtin_prefetch(later + done);
         }
-        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, copies, type, item, scaling, columns);
+        convert_run(at(out, i, 0), data + mlp_row(rows, i) * stride, method, type, item, scaling, columns);
     }
 }
-
-/* Bytes. Copying so few takes so short a loop that many rows are on their way without a prefetch. */
-enum { SHORT_ROW = 256 };
 
 INLINE void convert_rows(mlp_matrix out, const mlp_input_matrix *x, const mlp_type type, const int item,
                          const mlp_scaling scaling, mlp_rows rows, mlp_range columns) {
     if (!mlp_has_contiguous_rows(x))
         convert_columns(out, x, type, item, scaling, rows, columns);
     else if (scaling.scale)
-        convert_runs(out, x, false, true, type, item, scaling, rows, columns);
+        convert_runs(out, x, CONVERT, type, item, scaling, rows, columns);
     else if (type != BY_TYPE(MLP_F32, MLP_F64) || !mlp_is_aligned(x)) /* compiled without the scaling */
-        convert_runs(out, x, false, true, type, item, (mlp_scaling){0}, rows, columns);
+        convert_runs(out, x, CONVERT, type, item, (mlp_scaling){0}, rows, columns);
     else if (mlp_length(columns) <= SHORT_ROW / item)
-        convert_runs(out, x, true, false, type, item, scaling, rows, columns);
+        convert_runs(out, x, COPY_SHORT, type, item, scaling, rows, columns);
     else
-        convert_runs(out, x, true, true, type, item, scaling, rows, columns);
+        convert_runs(out, x, COPY, type, item, scaling, rows, columns);
 }
 
 static void gather(mlp_matrix out, const mlp_input_matrix *x, const mlp_scaling *scaling, mlp_rows rows,

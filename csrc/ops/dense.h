@@ -31,8 +31,8 @@ mlp_progress mlp_tensor_parallel_forward(const mlp_pass *, const mlp_op *);
 mlp_progress mlp_tensor_parallel_backward(const mlp_pass *, const mlp_op *);
 /* The forward pass on the workers that the pass lends. Returns false, undone, if it is too small for that. */
 bool mlp_forward_on_lent_workers(const mlp_pass *, const mlp_op *, const mlp_epilogue *, mlp_matrix a);
-/* In bytes read, where each worker takes some outputs of all rows. It then reads only its share of the
- * weights, but the rows move between cores and the op ends with a barrier. */
+/* What is saved, in bytes read, if each worker takes some outputs of all rows. It then reads only its share
+ * of the weights, but the rows move between cores and the op ends with a barrier. */
 double mlp_saved_by_splitting(const mlp_network *net, const mlp_op *op, int rows);
 
 #endif

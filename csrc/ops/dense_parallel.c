@@ -118,8 +118,8 @@ static void forward_part(const void *message, int part) {
 }
 
 bool mlp_forward_on_lent_workers(const mlp_pass *p, const mlp_op *op, const mlp_epilogue *e, mlp_matrix a) {
-    if (e->drops)
-        return false; /* what is dropped depends on the column, which a shard counts from its own start */
+    /* What is dropped depends on the column, which a shard counts from its own start. */
+    if (e->drops) return false;
     /* The products are shared out too. Each costs about as much as reading a byte. */
     const double products = (double)op->inputs * op->outputs * p->rows;
     if (mlp_saved_by_splitting(p->net, op, p->rows) + products < 0) return false;
