@@ -81,20 +81,20 @@ static bool splitting_ops_pays(const mlp_network *net, int rows) {
 
 /* How many blocks a worker's share of the rows makes. With several, a fast core can take some over from a
  * slow one. But sgemm would pack the weights anew for each. */
-static int64_t blocks_for_each(const mlp_row_blocks *s, int64_t share, int most_rows) {
+static int64_t blocks_for_each(const mlp_row_blocks *s, int64_t share, int most_rows, int64_t per_row) {
     const int64_t fewest = (share - 1) / most_rows + 1;
     if (s->workers == 1 || mlp_uses_blas(s->net)) return fewest;
-    const int64_t least_rows = LEAST_BLOCK_ROWS + LEAST_BLOCK_WORK / row_work(s->net);
+    const int64_t least_rows = LEAST_BLOCK_ROWS + LEAST_BLOCK_WORK / per_row;
     const int64_t wanted = mlp_min64(BALANCED_BLOCKS, share / least_rows);
     return wanted > fewest ? wanted : fewest;
 }
 
 static void plan(mlp_row_blocks *s) {
     const mlp_network *net = s->net;
-    const int64_t rows = s->end - s->begin;
+    const int64_t rows = s->end - s->begin, per_row = row_work(net);
     const bool large = mlp_is_large(net);
     /* Reading a weight costs about as much as using it on four more rows. */
-    const double work = (double)row_work(net) * (double)rows + 4. * (double)net->length;
+    const double work = (double)per_row * (double)rows + 4. * (double)net->length;
     s->workers = mlp_workers_for(work, net->threads);
     /* Large weights pass through the cache once for each block, so their blocks may be long. Otherwise a
      * block's inputs and activations should leave room in it for the weights. */
@@ -114,7 +114,7 @@ static void plan(mlp_row_blocks *s) {
     }
     if (s->workers > rows) s->workers = (int)rows;
     const int64_t share = (rows - 1) / s->workers + 1;
-    s->block_rows = (int)((share - 1) / blocks_for_each(s, share, most_rows) + 1);
+    s->block_rows = (int)((share - 1) / blocks_for_each(s, share, most_rows, per_row) + 1);
 }
 
 mlp_status mlp_run_row_blocks(int64_t *bad_row, mlp_row_blocks *s) {

@@ -22,7 +22,6 @@ static double barrier(int workers) { return workers > 1 ? 1800 + 60. * workers :
 typedef struct {
     double batch, input_lines, output_lines, weight_lines, gemms;
     double arrays; /* that an update rewrites: the weights and their moments */
-    double update; /* cycles for each line of weights */
     bool first;
 } shape;
 
@@ -32,7 +31,6 @@ static shape shape_of(const mlp_network *net, int i, mlp_job job) {
     const double inputs = mlp_ceil_div(op->inputs, per_line), outputs = mlp_ceil_div(op->outputs, per_line);
     return (shape){.batch = (double)job.batch,
                    .arrays = 1 + job.moments,
-                   .update = LINE_UPDATED * (1 + job.moments) + (job.moments == 2 ? LINE_DIVIDED : 0),
                    .input_lines = inputs,
                    .output_lines = outputs,
                    .weight_lines = (op->output_major ? inputs : outputs) *
@@ -46,10 +44,13 @@ static double row_cycles(shape s) {
     return s.weight_lines * s.gemms / 2 + 4 * s.output_lines + (s.first ? 8 * s.input_lines + 60 : 0);
 }
 
+/* Cycles for each line of weights. Only Adam has two moments. */
+static double update_cycles(shape s) { return LINE_UPDATED * s.arrays + (s.arrays == 3 ? LINE_DIVIDED : 0); }
+
 static double data_parallel(shape s, int workers) {
     const double moved = 2 * s.weight_lines * (workers - 1) / workers;
     const double streamed = workers > 1 && s.weight_lines > CACHED_LINES / 4 ? s.weight_lines * s.gemms : 0;
-    return ceil(s.batch / workers) * row_cycles(s) + s.weight_lines * (s.update / workers + s.gemms) +
+    return ceil(s.batch / workers) * row_cycles(s) + s.weight_lines * (update_cycles(s) / workers + s.gemms) +
            moved * LINE_MOVED + streamed * LINE_STREAMED;
 }
 
@@ -74,7 +75,7 @@ static double tensor_parallel(shape s, const mlp_op *op, mlp_grid grid, int work
     /* Narrow shards make poor tiles. */
     const double waste = grid.output_parts > 1 && outputs < 8 * grid.output_parts ? 1.15 : 1;
     return input_share * output_share *
-               (s.batch * row_cycles(s) * waste + s.weight_lines * (s.update + s.gemms)) +
+               (s.batch * row_cycles(s) * waste + s.weight_lines * (update_cycles(s) + s.gemms)) +
            (moved + contested + border) * LINE_MOVED + barriers * barrier(workers);
 }
 

@@ -45,13 +45,11 @@ INLINE void vexp_parts(vec *power, vec *x, const int count, const int may_be_pos
 #undef EACH
 }
 
-/* Both forms round alike, but the shorter would turn an overflow into NaN. */
 INLINE void vexp_each(vec *x, const int count, const int may_be_positive) {
     vec power[MOST_EXPS];
     vexp_parts(power, x, count, may_be_positive);
     UNROLL
-    for (int i = 0; i < count; i++)
-        x[i] = may_be_positive ? power[i] * (x[i] + 1) : vfma(power[i], x[i], power[i]);
+    for (int i = 0; i < count; i++) x[i] = power[i] * (x[i] + 1);
 }
 
 INLINE vec vexp(vec x) {
