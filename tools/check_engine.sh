@@ -59,7 +59,7 @@ address)
         run "${engine_tests[@]}"
     ;;
 thread)
-    build_sanitized portable.h -Og -g1 -fsanitize=thread -Wno-tsan
+    build_sanitized portable.h $level -g1 -fsanitize=thread -Wno-tsan
     TSAN_OPTIONS=halt_on_error=1 runtime=$(gcc -print-file-name=libtsan.so) \
         run tests/_engine/test_pool.py ${quick:+-k "not 16"}
     ;;

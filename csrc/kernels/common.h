@@ -28,7 +28,10 @@ INLINE void store_in_order(real *place, vec a, int count, const real *end) {
 INLINE void prefetch_vectors(const real *start, const int vectors, const bool to_l2) {
     UNROLL
     for (int j = 0; j < vectors * LANES; j += LINE_ELEMENTS)
-        to_l2 ? __builtin_prefetch(start + j, 0, 2) : __builtin_prefetch(start + j);
+        if (to_l2) /* not `?:`, on which Clang 14 crashes at -O0 */
+            __builtin_prefetch(start + j, 0, 2);
+        else
+            __builtin_prefetch(start + j);
 }
 
 #endif

@@ -18,7 +18,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline /* with no branch folded away, inlining makes a build many times as long */
+#endif
 #define NOINLINE static __attribute__((noinline))
 /* Loops over registers must vanish, or their arrays would live in memory. */
 #ifdef __clang__
