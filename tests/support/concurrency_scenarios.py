@@ -127,27 +127,32 @@ def racing_with_a_fit_is_right_or_refused(backend):
 
 def old_or_new_or_refused(net, change):
     """`change(0)` and `change(1)` each give the network a state of its own."""
-    whole_states, seen = [], []
+    whole_states, seen, finished = [], [], threading.Event()
     for version in (0, 1):
         change(version)
         whole_states.append(predictions(net))
 
     def assign():
-        for count in range(10**6):
+        for count in range(100):
             change(count % 2)
+            before = len(seen)
             time.sleep(0.0005 * (count % 5))
-            if len(seen) >= 200:
-                return
+            # On a slow CPU no prediction fits into those gaps, so every fifth lasts until one has.
+            while count % 5 == 4 and len(seen) == before and not finished.is_set():
+                time.sleep(0.001)
 
     def watch():
-        try:
-            while len(seen) < 200:
-                if (state := unless_refused(predictions, net)) is not None:
-                    seen.append(whole_states.index(state))
-        finally:
-            seen.extend([0] * 200)
+        while not finished.is_set():
+            if (state := unless_refused(predictions, net)) is not None:
+                seen.append(whole_states.index(state))
 
-    at_once([assign, watch, watch])
+    def then_finish(job):
+        try:
+            job()
+        finally:
+            finished.set()
+
+    at_once([lambda job=job: then_finish(job) for job in (assign, watch, watch)])
     assert set(seen) == {0, 1}
 
 
