@@ -38,7 +38,7 @@ def test_the_start_suits_deep_networks_under_sgd(depth, activation):
     )
 
 
-@pytest.mark.parametrize("hidden", [(128, 128, 128), (64,), (1024, 1024), (32,) * 10], ids=str)
+@pytest.mark.parametrize("hidden", [(128, 128, 128), (64,), (1024, 128), (32,) * 10], ids=str)
 def test_a_bare_fit_gets_far(hidden):
     plain = fitted(regressor(hidden), epochs=26, optimizer=Adam())  # the same steps
     assert error(fitted(regressor(hidden))) < 0.75 * error(plain)

@@ -81,9 +81,9 @@ def read(tmp_path):
     return save_and_read
 
 
-def test_the_reference_network_reads_enlarged_inverted_off_centre_digits(mnist, read):
+def test_a_network_trained_on_mnist_reads_enlarged_inverted_off_centre_digits(mnist, read):
     (X, y), (X_test, y_test) = mnist
-    net = mlpfast.MLP([784, 128, 10], seed=0).fit(X, y, epochs=30, optimizer=mlpfast.SGD(lr=0.5))
+    net = mlpfast.MLP([784, 128, 10], seed=0).fit(X, y, epochs=3)
     random = np.random.default_rng(0)
     seen = [
         read(grey(1 - off_centre(digit, random)), "digit.jpg" if i % 2 else "digit.png")
