@@ -5,6 +5,7 @@
 #define REGISTERS 32
 #ifdef __AVX512F__ /* an emulation has no such registers */
 #define KEEP_VECTOR(a) __asm__("" : "+v"(a))
+#define KEEP_MASK(a) __asm__("" : "+k"(a))
 #endif
 #define OP(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -17,7 +18,12 @@ INLINE vec vload_first(const real *p, int n) { return OP(maskz_loadu)((1u << n) 
 INLINE void vstore_first(real *p, vec a, int n) { OP(mask_storeu)(p, (1u << n) - 1, a); }
 
 INLINE uint64_t vnonzero(vec a) {
-    return BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, (vec){0}, _CMP_NEQ_UQ);
+    __auto_type mask = BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, (vec){0}, _CMP_NEQ_UQ);
+#ifdef KEEP_MASK
+    /* GCC would merge the widening into the comparison, and may then spill just the low bits (bug 117159). */
+    KEEP_MASK(mask);
+#endif
+    return mask;
 }
 
 INLINE __m512i every_other(int from) {
