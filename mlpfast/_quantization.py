@@ -15,8 +15,8 @@ from ._parameters import Parameters
 
 LEAST_WEIGHTS = 2048  # a smaller layer has next to nothing to save
 # With no dot product of int8, a layer gains only with this many products for each input and output; with
-# more where float32 skips a ReLU's zeros.
-LEAST_REUSE, LEAST_REUSE_AFTER_RELU = 24, 40
+# more where float32 skips a ReLU's zeros. It must also be this wide on both sides.
+LEAST_REUSE, LEAST_REUSE_AFTER_RELU, LEAST_WIDTH = 24, 40, 32
 CHECKED_ROWS = 10_000
 # The share of the labels that may change, and the error's root mean square as a share of the logits' spread.
 LIMITS = {"bfloat16": (0.001, 0.01), "int8": (0.005, 0.02)}
@@ -100,7 +100,8 @@ def _narrow(model: Model, layer: int, precision: str) -> NarrowWeights:
     op = model.architecture.dense_ops[layer]
     follows_relu = op.source > 0 and ops[op.source - 1].activation == "relu"
     least_reuse = LEAST_REUSE_AFTER_RELU if follows_relu else LEAST_REUSE
-    is_slower = precision == "int8" and weights.size < least_reuse * sum(weights.shape)
+    is_small = weights.size < least_reuse * sum(weights.shape) or min(weights.shape) < LEAST_WIDTH
+    is_slower = precision == "int8" and is_small
     is_slower &= not (_engine.uses_dot_products() and _engine.has_dot_products(model.isa, precision))
     return replace(NarrowWeights.of(weights, precision), float_products=is_slower)
 

@@ -67,9 +67,10 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
     return REGISTERS == 16 && !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
 }
 
-/* A block fills most of the L1 cache. Half words are so few bytes that they may come from the L2 cache. */
+/* A block fills most of the L1 cache. Packed weights that need no widening pass may come from the L2 cache.
+ */
 INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
-    if (HALF_WORDS && s->b_has_half_words) return 1024;
+    if (HALF_WORDS ? s->b_has_half_words : GROUP > 1 && p->packed) return 1024;
     if (DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p))) return 256;
     /* With rows a multiple of four lines apart, three vectors of each reach only half of the cache's sets. */
     const bool is_crowded = DENSE_VECTORS == 3 && !p->b_transposed && p->k > 128 &&
@@ -126,9 +127,10 @@ INLINE bool next_panel(panel *s, panel_walk *w, const mlp_gemm *p) {
         waiting->column = s->column, waiting->columns = 0;
     }
     if (!left) return false;
-    const int width = p->packed ? w->widest - place_in_panel(p, s->column) / LANES % w->widest
-                                : panel_width(left, w->widest);
-    s->columns = mlp_min(width * LANES, s->band.end - s->column);
+    /* Packed panels are not side by side, and their half words come in pairs of vectors. */
+    const int in_reach = p->packed ? mlp_min(left, (PANEL - place_in_panel(p, s->column)) / LANES) : left;
+    const int width = panel_width(in_reach, w->widest);
+    s->columns = mlp_min((HALF_WORDS ? width + width % 2 : width) * LANES, s->band.end - s->column);
     s->waiting = window(waiting->values, 0, waiting->columns);
     return true;
 }

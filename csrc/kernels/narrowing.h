@@ -21,27 +21,31 @@ INLINE vec load_or_zero(const real *row, int j, int count) {
  * many steps: one fewer than a byte has, since both ends may round outwards. So nothing is ever clipped. */
 static const real STEPS = 254;
 
+typedef struct {
+    vec least, most, sum; /* only the sum keeps a NaN */
+} lane_ranges;
+
+INLINE void widen_ranges(lane_ranges *r, vec x, vec y, const real *scales) {
+    x *= vload(scales), y *= vload(scales + LANES);
+    r->least = vmin(vmin(x, y), r->least), r->most = vmax(vmax(x, y), r->most), r->sum += x - y;
+}
+
 /* The ranges of up to LANES rows. A row with a NaN or an infinity gets no finite span. */
 INLINE void find_ranges(vec *low, vec *span, mlp_matrix a, int rows, int k, const real *scales) {
-    vec below[LANES] = {0}, above[LANES] = {0};
+    vec below[LANES], above[LANES];
+    const int whole = k / (2 * LANES) * (2 * LANES);
     for (int i = 0; i < rows; i++) {
         const real *row = at(a, i, 0);
-        vec least[2] = {0}, most[2] = {0}, sum[2] = {0};
-        for (int j = 0; j < k; j += 2 * LANES) {
-            UNROLL
-            for (int v = 0; v < 2; v++) {
-                const int place = j + v * LANES;
-                const vec x = (j + 2 * LANES <= k ? vload(row + place) : load_or_zero(row, place, k)) *
-                              vload(scales + place);
-                least[v] = vmin(least[v], x), most[v] = vmax(most[v], x), sum[v] += x;
-            }
-        }
-        /* The minimum and maximum may drop a NaN, but a sum does not. */
-        const vec total = sum[0] + sum[1];
-        below[i] = -vmin(least[0], least[1]);
-        above[i] = vselect(total == total, vmax(most[0], most[1]), vsplat(INFINITY));
-        below[i] = vwhere(total == total, below[i]);
+        lane_ranges r = {0};
+        for (ptrdiff_t j = 0; j < whole; j += 2 * LANES)
+            widen_ranges(&r, vload(row + j), vload(row + j + LANES), scales + j);
+        if (whole < k)
+            widen_ranges(&r, load_or_zero(row, whole, k), load_or_zero(row, whole + LANES, k),
+                         scales + whole);
+        below[i] = -r.least;
+        above[i] = vselect(r.sum == r.sum, r.most, vsplat(INFINITY));
     }
+    for (int i = rows; i < LANES; i++) below[i] = above[i] = vzero();
     *low = -vfold(below, LANES, true);
     *span = vfold(above, LANES, true) - *low;
 }
@@ -111,16 +115,9 @@ INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
 #else /* pairs of bfloat16 */
 #define NARROWS_WEIGHTS 1
 
-/* Adds half a unit of bfloat16's last place, as a float, so that NaN stays NaN whatever its bits. */
-INLINE uwords rounded(vec a) { return (uwords)vfma((vec)((uwords)a & 0xff800000u), vsplat(0x1p-8f), a); }
-INLINE vec pair(vec first, vec second) {
-    return (vec)(rounded(first) >> 16 | (rounded(second) & 0xffff0000u));
-}
-
 /* Words j to j + LANES of a row of `count` values. */
 INLINE vec pairs_along(const real *row, int j, int count) {
-    const vec a = load_or_zero(row, 2 * j, count), b = load_or_zero(row, 2 * j + LANES, count);
-    return pair(vevens(a, b), vodds(a, b));
+    return vpack_bfloat16(load_or_zero(row, 2 * j, count), load_or_zero(row, 2 * j + LANES, count));
 }
 
 /* Row p of `out` gets the pairs from rows 2 p and 2 p + 1 of `in`. */
@@ -128,8 +125,8 @@ static void pair_rows(mlp_matrix out, mlp_matrix in, int rows, int columns) {
     for (int p = 0; p < rows; p += 2)
         for (int j = 0; j < columns; j += LANES)
             vstore(at(out, p / 2, j),
-                   pair(vload_upto(at(in, p, j), columns - j),
-                        p + 1 < rows ? vload_upto(at(in, p + 1, j), columns - j) : vzero()));
+                   vzip_bfloat16(vload_upto(at(in, p, j), columns - j),
+                                 p + 1 < rows ? vload_upto(at(in, p + 1, j), columns - j) : vzero()));
 }
 
 INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
@@ -137,8 +134,13 @@ INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
     const int m = chunk->m, k = chunk->k, depth = mlp_ceil_div(k, 2);
     const mlp_matrix a = chunk->a, out = {room, mlp_padded(chunk->a_transposed ? m : depth, sizeof(real))};
     if (chunk->a_transposed) pair_rows(out, a, k, m);
-    for (int i = 0; !chunk->a_transposed && i < m; i++)
-        for (int j = 0; j < depth; j += LANES) vstore(at(out, i, j), pairs_along(at(a, i, 0), j, k));
+    for (int i = 0; !chunk->a_transposed && i < m; i++) {
+        const real *row = at(a, i, 0);
+        real *to = at(out, i, 0);
+        int j = 0;
+        for (; 2 * (j + LANES) <= k; j += LANES) vstore(to + j, pairs_along(row + 2 * j, 0, 2 * LANES));
+        if (j < depth) vstore(to + j, pairs_along(row, j, k));
+    }
     chunk->a = out;
     chunk->k = depth;
     return (sum_scales){0};

@@ -4,14 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_WIDTH = 32 }; /* below it, narrowing the inputs or scaling the sums costs what it saves */
+/* Below these widths, narrowing the inputs or widening the weights costs what it saves. The first also leaves
+ * out every op that is stored by outputs. */
+enum { LEAST_NARROWING_WIDTH = 13, LEAST_WIDENING_WIDTH = 32 };
 
 /* For int8 this depends on the shape alone, so that every CPU rounds the same values. */
 static bool is_faster(const mlp_network *net, const mlp_op *op, const mlp_narrow_kernels *kernels) {
     if (net->backend == MLP_BLAS || net->backend == MLP_NAIVE) return false;
-    if (op->inputs < LEAST_WIDTH || op->outputs < LEAST_WIDTH || op->inputs > MLP_MOST_NARROW_INPUTS)
-        return false;
-    return kernels->narrows_inputs || (!mlp_dense_uses_blas(net, op) && mlp_is_large(net));
+    if (op->inputs > MLP_MOST_NARROW_INPUTS) return false;
+    const int width = mlp_min(op->inputs, op->outputs);
+    if (kernels->narrows_inputs) return width >= LEAST_NARROWING_WIDTH;
+    return width >= LEAST_WIDENING_WIDTH && !mlp_dense_uses_blas(net, op) && mlp_is_large(net);
 }
 
 static size_t padded_bytes(int floats) { return (size_t)mlp_ceil_div(floats, 128) * 128 * sizeof(float); }

@@ -59,5 +59,10 @@ INLINE words vdot_bytes(words a, words b, words c) {
 }
 #elif defined(MLP_DOT_PRODUCTS) /* BF16 */
 INLINE vec vdot_bfloat16(vec a, vec b, vec c) { return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b); }
+INLINE vec vpack_bfloat16(vec a, vec b) { return (vec)_mm512_cvtne2ps_pbh(b, a); }
+INLINE vec vzip_bfloat16(vec a, vec b) {
+    const words lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vec)INTEGER(permutexvar_epi16, lanes | (lanes + 16) << 16, vpack_bfloat16(a, b));
+}
 #endif
 #endif

@@ -10,7 +10,7 @@
  *   vnonzero(a)              a bit for each lane that is not zero; NaN is not zero
  *   vevens(a, b), vodds(a, b)   the even or odd lanes of a, then those of b
  * Where instructions take memory operands, it adds KEEP_VECTOR(a), which pins a to a register.
- * It may define its own vunzip, and HAS_VUNZIP. Then only pairs of bfloat16 need vevens and vodds. */
+ * It may define its own vunzip, and HAS_VUNZIP. Then it needs no vevens and vodds. */
 #ifndef MLP_VECTOR_H
 #define MLP_VECTOR_H
 

@@ -7,6 +7,15 @@
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 
+/* SIMDe lacks this one. */
+#include "rounding.h"
+static inline simde__m512 _mm512_cvtne2ps_pbh(simde__m512 high, simde__m512 low) {
+    unsigned short halves[32];
+    for (int i = 0; i < 16; i++) halves[i] = to_bfloat16(low[i]), halves[16 + i] = to_bfloat16(high[i]);
+    __builtin_memcpy(&low, halves, sizeof low);
+    return low;
+}
+
 /* SIMDe's masked loads and stores touch all lanes. The kernels' masks are always of the first few. */
 #define FIRST_LANES(suffix, type, item)                                                                      \
     static inline type load_first_##suffix(unsigned mask, const void *p) {                                   \
