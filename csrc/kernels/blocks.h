@@ -71,7 +71,7 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
  */
 INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     if (HALF_WORDS ? s->b_has_half_words : GROUP > 1 && p->packed) return 1024;
-    if (DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p))) return 256;
+    if (GROUP > 1 || DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p))) return 256;
     /* With rows a multiple of four lines apart, three vectors of each reach only half of the cache's sets. */
     const bool is_crowded = DENSE_VECTORS == 3 && !p->b_transposed && p->k > 128 &&
                             p->b.stride * sizeof(real) % (4 * MLP_LINE) == 0;

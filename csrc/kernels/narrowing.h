@@ -30,6 +30,13 @@ INLINE void widen_ranges(lane_ranges *r, vec x, vec y, const real *scales) {
     r->least = vmin(vmin(x, y), r->least), r->most = vmax(vmax(x, y), r->most), r->sum += x - y;
 }
 
+/* Lane i of the result is the greatest of v[i], for i < count. A lone row waits for no longer fold. */
+INLINE vec greatest_lanes(vec v[LANES], int count) {
+    if (count == 1) return vfold(v, 1, true);
+    for (int i = count; i < LANES; i++) v[i] = vzero();
+    return vfold(v, LANES, true);
+}
+
 /* The ranges of up to LANES rows. A row with a NaN or an infinity gets no finite span. */
 INLINE void find_ranges(vec *low, vec *span, mlp_matrix a, int rows, int k, const real *scales) {
     vec below[LANES], above[LANES];
@@ -45,9 +52,8 @@ INLINE void find_ranges(vec *low, vec *span, mlp_matrix a, int rows, int k, cons
         below[i] = -r.least;
         above[i] = vselect(r.sum == r.sum, r.most, vsplat(INFINITY));
     }
-    for (int i = rows; i < LANES; i++) below[i] = above[i] = vzero();
-    *low = -vfold(below, LANES, true);
-    *span = vfold(above, LANES, true) - *low;
+    *low = -greatest_lanes(below, rows);
+    *span = greatest_lanes(above, rows) - *low;
 }
 
 /* GROUP vectors of a row from j on, as one vector of words. */

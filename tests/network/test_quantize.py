@@ -233,6 +233,16 @@ def test_a_layer_that_is_faster_in_floats_stays_so_on_every_cpu(monkeypatch):
     assert not np.array_equal(copy.deepcopy(large).logits(X), large[:].logits(X))
 
 
+@pytest.mark.parametrize("dot_products", ["0", "1"])
+@pytest.mark.parametrize("sizes", [(600, 13), (13, 600), (600, 31), (600, 12), (12, 600)], ids=str)
+def test_a_narrow_layer_rounds_its_inputs_only_with_dot_products(monkeypatch, sizes, dot_products):
+    monkeypatch.setenv("MLPFAST_DOT_PRODUCTS", dot_products)
+    X, small = normal(9, sizes[0]), MLP(sizes, seed=0).quantize("int8")
+    rounds = "int8" in mlpfast.info()["dot_products"] and min(sizes) > 12
+    assert np.array_equal(small.logits(X), small[:].logits(X)) != rounds
+    assert abs(small.logits(X) - small[:].logits(X)).max() < 0.05 * small.logits(X).std()
+
+
 def test_bad_arguments_are_named():
     net, X = MLP([4, 3]), normal(8, 4)
     for call, message in [
