@@ -9,6 +9,7 @@ from ._checks import Array
 
 LARGEST_INT8 = 127
 LARGEST_BFLOAT16 = 0x7F7F  # as bits
+BALANCED_INPUTS = 64  # neighbours whose rounding errors cancel
 
 
 def _or_one(scales: Array) -> Array:
@@ -28,6 +29,21 @@ def _input_sizes(weights: Array) -> Array:
     return np.asarray(np.sqrt(inputs))
 
 
+def _balanced_rounding(steps: Array) -> Array:
+    """To the nearest integers, but for the few near a half that make each run's errors sum to about zero.
+
+    Pixels and a ReLU's outputs share a sign, so the errors' sum would shift an output on every row.
+    """
+    values = np.rint(steps)
+    for first in range(0, steps.shape[1], BALANCED_INPUTS):
+        run = values[:, first : first + BALANCED_INPUTS]
+        errors = run - steps[:, first : first + BALANCED_INPUTS]
+        excess = np.rint(errors.sum(axis=1, keepdims=True))
+        ranks = np.argsort(-errors * excess, kind="stable").argsort()
+        run -= np.sign(excess) * (ranks < abs(excess))
+    return np.asarray(values)
+
+
 @dataclass(frozen=True, eq=False)
 class NarrowWeights:
     """`values` are (outputs, inputs): the bits of bfloat16, or int8 that both scales multiply."""
@@ -40,7 +56,7 @@ class NarrowWeights:
 
     @classmethod
     def of(cls, weights: Array, precision: str) -> Self:
-        """The nearest to finite float32 weights."""
+        """From finite float32 weights."""
         if precision == "bfloat16":
             bits = np.ascontiguousarray(weights).view(np.uint32)
             sizes = np.minimum(((bits & 0x7FFFFFFF) + 0x7FFF + (bits >> 16 & 1)) >> 16, LARGEST_BFLOAT16)
@@ -51,7 +67,7 @@ class NarrowWeights:
         input_scales = (inputs * peaks.max()).clip(max=np.finfo(np.float32).max).astype(np.float32)
         output_scales = (peaks / _or_one(peaks.max()) / LARGEST_INT8).astype(np.float32)
         steps = weights / _or_one(input_scales) / _or_one(output_scales)[:, None]
-        values = np.rint(steps).clip(-LARGEST_INT8, LARGEST_INT8).astype(np.int8, order="C")
+        values = _balanced_rounding(steps).clip(-LARGEST_INT8, LARGEST_INT8).astype(np.int8, order="C")
         return cls(precision, values, input_scales, output_scales)
 
     def widened(self) -> Array:

@@ -243,6 +243,16 @@ def test_a_narrow_layer_rounds_its_inputs_only_with_dot_products(monkeypatch, si
     assert abs(small.logits(X) - small[:].logits(X)).max() < 0.05 * small.logits(X).std()
 
 
+def test_the_rounding_errors_of_neighbouring_int8_weights_cancel():
+    W = normal(50, 200) * (normal(50, 200) > -1)
+    w = MLP.from_weights([W], [np.zeros(50)]).quantize("int8")._model.narrow_weights[0]
+    errors = (w.widened() - W) / w.input_scales / w.output_scales[:, None]
+    assert abs(np.add.reduceat(errors, range(0, 200, 64), axis=1)).max() < 0.501
+    assert abs(errors).max() < 1
+    assert errors[W != 0].std() < 1.03 / 12**0.5  # next to that of the nearest integers
+    assert not errors[W == 0].any()
+
+
 def test_bad_arguments_are_named():
     net, X = MLP([4, 3]), normal(8, 4)
     for call, message in [
