@@ -67,8 +67,8 @@ INLINE bool copying_b_pays(const panel *s, const mlp_gemm *p) {
     return REGISTERS == 16 && !p->packed && s->rows >= 128 && p->b.stride * sizeof(real) >= 4096;
 }
 
-/* A block fills most of the L1 cache. Packed weights that need no widening pass may come from the L2 cache.
- */
+/* A block of floats fills most of the L1 cache. Narrow words gain more from carrying fewer sums, though they
+ * then come from the L2 cache. A block that is copied must fit B_ROOM. */
 INLINE int dense_depth(const panel *s, const mlp_gemm *p) {
     if (HALF_WORDS ? s->b_has_half_words : GROUP > 1 && p->packed) return 1024;
     if (GROUP > 1 || DENSE_VECTORS == 2 || (DENSE_VECTORS == 3 && copying_b_pays(s, p))) return 256;

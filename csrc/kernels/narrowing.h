@@ -25,12 +25,12 @@ typedef struct {
     vec least, most, sum; /* only the sum keeps a NaN */
 } lane_ranges;
 
-INLINE void widen_ranges(lane_ranges *r, vec x, vec y, const real *scales) {
+INLINE void extend_ranges(lane_ranges *r, vec x, vec y, const real *scales) {
     x *= vload(scales), y *= vload(scales + LANES);
     r->least = vmin(vmin(x, y), r->least), r->most = vmax(vmax(x, y), r->most), r->sum += x - y;
 }
 
-/* Lane i of the result is the greatest of v[i], for i < count. A lone row waits for no longer fold. */
+/* Lane i of the result is the greatest of v[i], for i < count. A whole fold would delay a lone row. */
 INLINE vec greatest_lanes(vec v[LANES], int count) {
     if (count == 1) return vfold(v, 1, true);
     for (int i = count; i < LANES; i++) v[i] = vzero();
@@ -45,10 +45,10 @@ INLINE void find_ranges(vec *low, vec *span, mlp_matrix a, int rows, int k, cons
         const real *row = at(a, i, 0);
         lane_ranges r = {0};
         for (ptrdiff_t j = 0; j < whole; j += 2 * LANES)
-            widen_ranges(&r, vload(row + j), vload(row + j + LANES), scales + j);
+            extend_ranges(&r, vload(row + j), vload(row + j + LANES), scales + j);
         if (whole < k)
-            widen_ranges(&r, load_or_zero(row, whole, k), load_or_zero(row, whole + LANES, k),
-                         scales + whole);
+            extend_ranges(&r, load_or_zero(row, whole, k), load_or_zero(row, whole + LANES, k),
+                          scales + whole);
         below[i] = -r.least;
         above[i] = vselect(r.sum == r.sum, r.most, vsplat(INFINITY));
     }

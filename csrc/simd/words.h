@@ -13,8 +13,8 @@
  *   vload_bytes(p)                         half a vector of int8 as int16
  *   vdot_shorts(a, b, c)                   c + the two products in each lane; or else
  *   vdot_bytes(a, b, c), LEAST_BYTE        c + the four. The bytes of a run from LEAST_BYTE; b's are signed
- *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it,
- * with: vpack_bfloat16(a, b)                   a, then b, as the nearest bfloat16; NaN stays NaN
+ *   vdot_bfloat16(a, b, c)                 c + the two, where MLP_DOT_PRODUCTS has an instruction for it
+ *   vpack_bfloat16(a, b)                   there too: a, then b, as the nearest bfloat16; NaN stays NaN
  *   vzip_bfloat16(a, b)                    the same, with one of each in each lane
  * Beside vdot_shorts it may define HAS_BYTE_PAIRS, and:
  *   vbyte_pairs(a, b)                      each two products as a saturated int16; a's bytes are unsigned
