@@ -144,7 +144,8 @@ INLINE sum_scales narrow_a(mlp_gemm *chunk, row_scales *rows, void *room) {
         const real *row = at(a, i, 0);
         real *to = at(out, i, 0);
         int j = 0;
-        for (; 2 * (j + LANES) <= k; j += LANES) vstore(to + j, pairs_along(row + 2 * j, 0, 2 * LANES));
+        for (; 2 * (j + LANES) <= k; j += LANES)
+            vstore(to + j, vpack_bfloat16(vload(row + 2 * j), vload(row + 2 * j + LANES)));
         if (j < depth) vstore(to + j, pairs_along(row, j, k));
     }
     chunk->a = out;

@@ -19,8 +19,8 @@ ROWS = [*range(1, 18), 23, 31, 33, 49, 97, 257]
 INPUTS = [*range(32, 41), 47, 63, 64, 65, 127, 129, 255, 257, 511, 513, 1025, 1027]
 OUTPUTS = [32, 33, 39, 41, 47, 48, 49, 56, 57, 63, 64, 65, 73, 81, 89, 97, 105, 113, 127, 128, 129, 257]
 EDGES = list(itertools.islice(zip(*map(itertools.cycle, (ROWS, INPUTS, OUTPUTS)), strict=True), 69))
-# Layers so narrow that only a CPU with dot products chooses to multiply them so.
-EDGES += [
+# With fewer than 32 inputs or outputs, which `quantize` multiplies narrow only on a CPU with dot products.
+FEW_UNITS = [
     (rows, *shape) for rows in (1, 9, 29) for shape in [(13, 150), (17, 70), (31, 13), (300, 16), (4100, 17)]
 ]
 # Threads share out the outputs of the first four, starting inside a panel, and the rows of the last.
@@ -102,7 +102,7 @@ def inputs_of(random, rows, inputs, case):
 def test_int8_at_each_edge(logits):
     random = np.random.default_rng(0)
     for case, (rows, inputs, outputs) in enumerate(
-        EDGES + THREADED * 3 + [(7, 2047 + n, 33) for n in range(6)]
+        EDGES + FEW_UNITS + THREADED * 3 + [(7, 2047 + n, 33) for n in range(6)]
     ):
         net, X = int8_layer(random, inputs, outputs), inputs_of(random, rows, inputs, case)
         assert np.array_equal(logits(net, X, 1 + case % 4), exact_int8(net, X)), (rows, inputs, outputs)
@@ -210,7 +210,7 @@ def test_bfloat16_at_each_edge(logits):
     """Inputs that bfloat16 holds exactly leave only the sums' rounding."""
     random = np.random.default_rng(0)
     large = [(rows, 4200 + rows, outputs) for rows, outputs in zip(ROWS, OUTPUTS[::3], strict=False)]
-    for case, (rows, inputs, outputs) in enumerate(EDGES[:46] + EDGES[69:] + large + THREADED * 2):
+    for case, (rows, inputs, outputs) in enumerate(EDGES[:46] + FEW_UNITS + large + THREADED * 2):
         net = bfloat16_layer(random, inputs, outputs)
         X = NarrowWeights.of(inputs_of(random, rows, inputs, case), "bfloat16").widened()
         W = net.weights[0].astype(np.float64)
